@@ -1,0 +1,50 @@
+"""Learn who acts on whom at every step, and a world model that obeys that graph."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from causal_jax import envs, plots
+    from causal_jax.data.columns import Columns
+    from causal_jax.data.errors import InputError
+    from causal_jax.data.files import Folder, load, save
+    from causal_jax.data.trajectories import Trajectories
+    from causal_jax.envs import HardSpheres, simulate
+    from causal_jax.local.config import DiscoverConfig
+    from causal_jax.local.discovery import discover
+    from causal_jax.local.evaluation import evaluate
+    from causal_jax.local.learner import Parts
+    from causal_jax.local.model import Model, Prediction
+    from causal_jax.local.storage import load_model, save_model
+
+# Names load on first use, so that `causal-jax --help` does not wait for JAX.
+_HOMES = {
+    "data.columns": ["Columns"],
+    "data.errors": ["InputError"],
+    "data.files": ["Folder", "load", "save"],
+    "data.trajectories": ["Trajectories"],
+    "envs": ["HardSpheres", "simulate"],
+    "local.config": ["DiscoverConfig"],
+    "local.discovery": ["discover"],
+    "local.evaluation": ["evaluate"],
+    "local.learner": ["Parts"],
+    "local.model": ["Model", "Prediction"],
+    "local.storage": ["load_model", "save_model"],
+}
+_PACKAGES = ["envs", "plots"]
+__all__ = sorted([*_PACKAGES, *(name for names in _HOMES.values() for name in names)])
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

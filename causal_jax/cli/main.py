@@ -1,0 +1,45 @@
+"""`causal-jax COMMAND`: picks the command, and turns bad input into one line."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from causal_jax.data.errors import InputError
+
+COMMANDS = {
+    "simulate": "Record a world's trajectories, with the true graph of every step.",
+    "discover": "Learn who acts on whom, and a world model, from trajectories.",
+    "predict": "Apply a model: graphs and next states, or an edge list.",
+}
+_HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line, without the program's name, and returns the exit status."""
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in _HELP:
+        print("usage: causal-jax COMMAND [--help] [flags]\n")
+        print(*(f"  {command:10}{summary}" for command, summary in COMMANDS.items()), sep="\n")
+        return 0
+    try:
+        if name not in COMMANDS:
+            raise InputError(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
+        command = importlib.import_module(f"causal_jax.cli.{name}")
+        values = flags.FlagValues()
+        command.define(values)
+        if _HELP.intersection(arguments):
+            print(f"usage: causal-jax {name} [flags]\n\n{COMMANDS[name]}\n")
+            print(values.module_help("causal-jax").partition(":\n")[2])
+            return 0
+        if extra := values([name, *arguments])[1:]:
+            raise InputError(f"unexpected argument {extra[0]!r}; flags look like --name=value")
+        command.run(values)
+    except (InputError, flags.Error, OSError) as error:
+        print("causal-jax: error:", *str(error).split(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("causal-jax: interrupted; nothing was written", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,72 @@
+"""Flags, made from the fields of a config."""
+
+import dataclasses
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from absl import flags
+
+from causal_jax.data.settings import check_settings, setting
+
+Config = TypeVar("Config")
+
+_DEFINERS: dict[Any, Callable[..., Any]] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+    tuple: flags.DEFINE_list,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job:
+    """The flags that every command has. Each command says what `out` is."""
+
+    out: str = dataclasses.field(kw_only=True)
+    overwrite: bool = setting(False, "Replace an earlier result.")
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+
+def seed() -> Any:
+    return setting(0, "Seed of all randomness.", least=0, most=2**32 - 1)
+
+
+def required(doc: str) -> Any:
+    return setting(dataclasses.MISSING, doc)
+
+
+def define(values: flags.FlagValues, config: type, *, defaults: bool = True) -> None:
+    """Adds a flag for each setting of the dataclass `config` that has none yet."""
+    hints = typing.get_type_hints(config)
+    for field in dataclasses.fields(config):
+        if field.metadata and field.name not in values:
+            hint = hints[field.name]
+            kind = next(
+                k for k in (typing.get_origin(hint), hint, *typing.get_args(hint)) if k in _DEFINERS
+            )
+            is_required = field.default is dataclasses.MISSING
+            default = (
+                field.default if defaults and not is_required and field.default != () else None
+            )
+            _DEFINERS[kind](
+                field.name,
+                default,
+                field.metadata["doc"],
+                flag_values=values,
+                module_name="causal-jax",
+                required=is_required,
+            )
+
+
+def read(values: flags.FlagValues, config: type[Config]) -> Config:
+    """The `config` with the flags that were given."""
+    given = {
+        field.name: values[field.name].value
+        for field in dataclasses.fields(config)  # type: ignore[arg-type]
+        if field.name in values and values[field.name].present
+    }
+    return config(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items()})

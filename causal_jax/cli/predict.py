@@ -1,0 +1,75 @@
+"""`causal-jax predict`."""
+
+import csv
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from causal_jax.cli import options
+from causal_jax.data import archives, edge_lists, files, outputs
+from causal_jax.data.columns import Columns
+from causal_jax.data.errors import require
+from causal_jax.data.settings import setting
+from causal_jax.data.trajectories import Trajectories
+from causal_jax.local.model import Model
+from causal_jax.local.storage import load_model
+
+_LABELS = (
+    "feature_names",
+    "present",
+    "object_names",
+    "object_ids",
+    "episode_names",
+    "frame_numbers",
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job(options.Job):
+    model: str = options.required("Folder that discover wrote.")
+    data: str = options.required("An .npz, CSV or Parquet file, or a folder of them.")
+    out: str = options.required("An .npz file for all predictions, or a .csv file for the edges.")
+    extrapolate: bool = setting(False, "Predict even far outside the states seen in training.")
+
+
+def define(values: flags.FlagValues) -> None:
+    for config in (Job, Columns):
+        options.define(values, config)
+
+
+def run(values: flags.FlagValues) -> None:
+    job = options.read(values, Job)
+    write = {".npz": _write_arrays, ".csv": _write_edges}.get(Path(job.out).suffix.lower())
+    require(write, f"--out must end in .npz or .csv, not {job.out}")
+    assert write is not None
+    model = load_model(job.model)
+    require(
+        Path(job.data).resolve() not in (Path(job.out).resolve(), Path(job.out).resolve().parent),
+        "--out must not be the data, or lie in its folder",
+    )
+    with outputs.new_file(job.out, job.overwrite) as path:
+        written = write(path, model, files.open_data(job.data, options.read(values, Columns)), job)
+    print(f"Wrote {written} to {job.out}")
+
+
+def _write_arrays(path: Path, model: Model, parts: Sequence[Trajectories], job: Job) -> str:
+    require(len(parts) == 1, "a folder can only be predicted to the edge list: --out=FILE.csv")
+    data = parts[0]
+    prediction = vars(model.predict(data, extrapolate=job.extrapolate))
+    arrays = {name: value for name, value in prediction.items() if value is not None}
+    labels = {name: value for name, value in data.fields().items() if name in _LABELS}
+    archives.write_arrays(path, {**arrays, **labels}, version=1, overwrite=False)
+    return ", ".join(arrays)
+
+
+def _write_edges(path: Path, model: Model, parts: Sequence[Trajectories], job: Job) -> str:
+    rows = episodes = 0
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerow(edge_lists.HEADER)
+        for data in parts:
+            edges = model.edges(data, extrapolate=job.extrapolate)
+            rows += edge_lists.write_edges(file, data, edges, episodes)
+            episodes += data.num_episodes
+    return f"{rows} edges"

@@ -1,0 +1,61 @@
+"""`causal-jax simulate`."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+from absl import flags
+
+from causal_jax import envs
+from causal_jax.cli import options
+from causal_jax.data import files, outputs
+from causal_jax.data.errors import require
+from causal_jax.data.settings import setting
+
+_OBJECT_STEPS_IN_PART = 2**22
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job(options.Job):
+    out: str = options.required("An .npz file, or a folder to fill with such files one at a time.")
+    env: str = setting("hard_spheres", f"One of {', '.join(envs.WORLDS)}.")
+    episodes: int = setting(256, "Number of episodes.", least=1)
+    steps: int = setting(200, "Steps in an episode.", least=1)
+    seed: int = options.seed()
+
+
+def define(values: flags.FlagValues) -> None:
+    for config in (Job, envs.Sensor):
+        options.define(values, config)
+    for world in envs.WORLDS.values():
+        options.define(values, world, defaults=False)
+
+
+def run(values: flags.FlagValues) -> None:
+    job, sensor = options.read(values, Job), options.read(values, envs.Sensor)
+    require(
+        job.env in envs.WORLDS, f"unknown env {job.env!r}; choose from {', '.join(envs.WORLDS)}"
+    )
+    world = envs.WORLDS[job.env]
+    known = {f.name for config in (Job, envs.Sensor, world) for f in dataclasses.fields(config)}
+    for name in values:
+        require(name in known or not values[name].present, f"{job.env} has no setting {name}")
+    env, key = options.read(values, world), jax.random.key(job.seed)
+
+    def write(path: Path, first: int, episodes: int) -> None:
+        data = envs.simulate(env, key, episodes, job.steps, first_episode=first)
+        files.save(sensor(data, jax.random.fold_in(key, 2**31 + first)), path)
+
+    suffix = Path(job.out).suffix.lower()
+    require(suffix in ("", ".npz"), f"--out must end in .npz or name a folder, not {job.out}")
+    if suffix:
+        with outputs.new_file(job.out, job.overwrite) as path:
+            write(path, 0, job.episodes)
+    else:
+        size = max(1, _OBJECT_STEPS_IN_PART // (job.steps * env.num_objects))
+        with outputs.new_folder(job.out, ["part-??????.npz"], job.overwrite) as folder:
+            for part, first in enumerate(range(0, job.episodes, size)):
+                write(folder / f"part-{part:06}.npz", first, min(size, job.episodes - first))
+    print(
+        f"Wrote {job.episodes} episodes of {job.steps} steps, {env.num_objects} objects, to {job.out}"
+    )

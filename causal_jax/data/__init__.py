@@ -1,0 +1,1 @@
+"""Trajectories, their checks, and files in and out."""

@@ -1,0 +1,72 @@
+"""Results appear whole or not at all, and never replace earlier ones unasked."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from causal_jax.data.errors import require
+
+PathLike = str | os.PathLike[str]
+_ASK = "choose another name, or overwrite it (--overwrite)"
+
+
+@contextlib.contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """A hidden folder on the same disk as the result, so that moving out of it is atomic."""
+    folder = folder.absolute()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    require(existing.is_dir(), f"{existing} is a file, not a folder")
+    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=existing))
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch)
+
+
+@contextlib.contextmanager
+def new_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
+    """Gives a temporary path, which becomes `path` if the block succeeds."""
+    path = Path(path)
+
+    def check() -> None:
+        require(not path.is_dir(), f"{path} is a folder")
+        require(overwrite or not path.exists(), f"{path} already exists; {_ASK}")
+
+    check()
+    with _scratch(path.parent) as scratch:
+        yield scratch / path.name
+        check()  # Another run may have finished meanwhile.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(scratch / path.name, path)
+
+
+@contextlib.contextmanager
+def new_folder(path: PathLike, results: Sequence[str], overwrite: bool = False) -> Iterator[Path]:
+    """Gives a temporary folder, whose files move to `path` if the block succeeds.
+
+    Files that match the patterns in `results` are an earlier result. Others are left alone.
+    """
+    path = Path(path)
+
+    def earlier() -> list[Path]:
+        found = [file for pattern in results for file in path.glob(pattern)]
+        require(overwrite or not found, f"{path} already holds a result; {_ASK}")
+        return found
+
+    earlier()
+    with _scratch(path) as scratch:
+        staged = scratch / "result"
+        staged.mkdir()
+        yield staged
+        stale = set(earlier())
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            staged.rename(path)
+            return
+        for file in staged.iterdir():
+            stale.discard(file.replace(path / file.name))
+        for file in stale:
+            file.unlink()

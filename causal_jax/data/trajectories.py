@@ -1,0 +1,233 @@
+"""Trajectories of interacting objects, and the checks that every source passes."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from causal_jax.data.errors import require
+
+NOBODY = -1  # Pads a table of parents.
+MAX_DENSE_OBJECTS = 128  # Above this, truth is an edge list.
+MAX_OBJECTS = 250_000
+MAX_FEATURES = 256
+MAX_BYTES = 4 * 2**30
+
+_NAMES = ("feature_names", "object_names", "episode_names", "type_names")
+_DTYPES = {
+    "states": np.float32,
+    "types": np.int64,
+    "present": np.bool_,
+    "bounds": np.float32,
+    "actions": np.float32,
+    "rewards": np.float32,
+    "graphs": np.bool_,
+    "edges": np.int64,
+    "action_graphs": np.bool_,
+    "object_ids": np.int32,
+}
+
+
+def require_room(shape: Sequence[int], item_bytes: int, what: str, advice: str) -> None:
+    """Refuses an array above `MAX_BYTES` before it is allocated."""
+    size = math.prod(shape) * item_bytes
+    require(
+        size <= MAX_BYTES,
+        f"{what} would take {size / 2**30:.1f} GiB, over the limit of "
+        f"{MAX_BYTES // 2**30} GiB; {advice}",
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Trajectories:
+    """E episodes of T steps, with N objects of D features, as NumPy arrays on the host.
+
+    Attributes:
+      states: `[E, T+1, N, D]`. The only required field.
+      feature_names: `[D]`. `x y z` are position and `vx vy vz` velocity, in any case.
+      types: `[N]` or `[E, N]`, the integer kind of each object.
+      present: `[E, T+1, N]`, false where an object is absent or an episode has ended.
+      bounds: `[2, P]`, the low and high corner of the arena.
+      actions: `[E, T, A]`, or `[E, T, N, A]` for one action per object.
+      rewards: `[E, T]`.
+      graphs: `[E, T, N, N]`, truth for scoring. `[e, t, i, j]`: i at t is a parent of j at t+1.
+      edges: `[K, 4]`, the same truth as (episode, step, cause, effect), without self edges.
+      action_graphs: `[E, T, N]`, truth for scoring: the action affects this object.
+      object_names: the user's names, one per place on the N axis or per id in `object_ids`.
+      object_ids: `[E, T+1, N]`, who holds each place, where objects take turns in one.
+      episode_names: `[E]`, the user's names.
+      type_names: the user's name for each value of `types`.
+      frame_numbers: `[E, T+1]`, the user's numbers.
+    """
+
+    states: np.ndarray
+    feature_names: tuple[str, ...] | None = None
+    types: np.ndarray | None = None
+    present: np.ndarray | None = None
+    bounds: np.ndarray | None = None
+    actions: np.ndarray | None = None
+    rewards: np.ndarray | None = None
+    graphs: np.ndarray | None = None
+    edges: np.ndarray | None = None
+    action_graphs: np.ndarray | None = None
+    object_names: tuple[str, ...] | None = None
+    object_ids: np.ndarray | None = None
+    episode_names: tuple[str, ...] | None = None
+    type_names: tuple[str, ...] | None = None
+    frame_numbers: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in self.fields().items():
+            object.__setattr__(self, name, _convert(name, value))
+        _check_shapes(self)
+        _check_values(self)
+
+    @property
+    def num_episodes(self) -> int:
+        return self.states.shape[0]
+
+    @property
+    def num_steps(self) -> int:
+        return self.states.shape[1] - 1
+
+    @property
+    def num_objects(self) -> int:
+        return self.states.shape[2]
+
+    @property
+    def presence(self) -> np.ndarray:
+        """`present`, all true if it was not given: `[E, T+1, N]`."""
+        present = True if self.present is None else self.present
+        return np.broadcast_to(present, self.states.shape[:3])
+
+    @property
+    def observed(self) -> np.ndarray:
+        """Where both ends of an object's transition were seen: `[E, T, N]`."""
+        return self.presence[:, :-1] & self.presence[:, 1:]
+
+    def fields(self) -> dict[str, Any]:
+        """The fields that were given, by name."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def replace(self, **changes: Any) -> "Trajectories":
+        return dataclasses.replace(self, **changes)
+
+    def true_edges(self) -> np.ndarray | None:
+        """The truth as `[K, 4]`, whichever way it is stored; None without any."""
+        edges = self.edges if self.graphs is None else np.argwhere(self.graphs)
+        return None if edges is None else edges[edges[:, 2] != edges[:, 3]]
+
+    def __repr__(self) -> str:
+        shapes = (f"{name}={list(np.shape(value))}" for name, value in self.fields().items())
+        return f"Trajectories({', '.join(shapes)})"
+
+
+def _convert(name: str, value: Any) -> Any:
+    array = np.asarray(value)
+    if name in _NAMES:
+        require(array.ndim == 1, f"{name} must be a list of names")
+        return tuple(array.astype(str).tolist())
+    require(array.dtype.kind in "biuf", f"{name} must hold real numbers, not {array.dtype}")
+    dtype = np.dtype(_DTYPES.get(name, array.dtype))
+    if name in ("states", "bounds") and array.dtype.itemsize == 8:
+        # Map coordinates lose their motion in float32. The learner centres, then narrows.
+        dtype = np.dtype(np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = array.astype(dtype, copy=False)
+    if dtype.kind != "f" and array.dtype != dtype:
+        kind = "true or false" if dtype.kind == "b" else "whole numbers"
+        require(np.array_equal(converted, array), f"{name} must hold {kind}")
+    return converted
+
+
+def _check_shapes(data: Trajectories) -> None:
+    shape = data.states.shape
+    require(
+        len(shape) == 4,
+        f"states must have 4 axes [episodes, frames, objects, features], not shape {shape}",
+    )
+    require(all(shape), f"states is empty: its shape is {shape}")
+    e, frames, n, d = shape
+    t = frames - 1
+    require(t, "states has one frame per episode, and a transition needs two")
+    require(n <= MAX_OBJECTS, f"{n} objects are over the limit of {MAX_OBJECTS}")
+    require(d <= MAX_FEATURES, f"{d} features are over the limit of {MAX_FEATURES}")
+    allowed: dict[str, list[tuple[int | str, ...]]] = {
+        "feature_names": [(d,)],
+        "types": [(n,), (e, n)],
+        "present": [(e, frames, n)],
+        "bounds": [(2, "P")],
+        "actions": [(e, t, "A"), (e, t, n, "A")],
+        "rewards": [(e, t)],
+        "graphs": [(e, t, n, n)],
+        "edges": [("K", 4)],
+        "action_graphs": [(e, t, n)],
+        "object_names": [(n if data.object_ids is None else "names",)],
+        "object_ids": [(e, frames, n)],
+        "episode_names": [(e,)],
+        "frame_numbers": [(e, frames)],
+    }
+    for name, value in data.fields().items():
+        if name in allowed:
+            found = np.shape(value)
+            wanted = " or ".join(str(list(option)).replace("'", "") for option in allowed[name])
+            require(
+                any(_fits(found, option) for option in allowed[name]),
+                f"{name} has shape {list(found)}, but states {list(shape)} needs {wanted}",
+            )
+
+
+def _fits(shape: tuple[int, ...], pattern: tuple[int | str, ...]) -> bool:
+    return len(shape) == len(pattern) and all(
+        isinstance(wanted, str) or size == wanted
+        for size, wanted in zip(shape, pattern, strict=True)
+    )
+
+
+def _check_values(data: Trajectories) -> None:
+    _require_finite("states", data.states, data.presence)
+    if data.actions is not None:
+        per_object = data.actions.ndim == 4
+        _require_finite("actions", data.actions, data.observed if per_object else _live(data))
+    if data.rewards is not None:
+        _require_finite("rewards", data.rewards[..., None], _live(data))
+    if data.bounds is not None:
+        require(
+            np.isfinite(data.bounds).all() and (data.bounds[0] < data.bounds[1]).all(),
+            "bounds must be a finite low corner, then a higher one",
+        )
+    if data.feature_names is not None:
+        names = [name.strip().lower() for name in data.feature_names]
+        require(len(set(names)) == len(names), f"feature_names repeat: {data.feature_names}")
+    if data.edges is not None:
+        ends = (data.num_episodes, data.num_steps, data.num_objects, data.num_objects)
+        require(
+            ((data.edges >= 0) & (data.edges < ends)).all(),
+            "edges names an episode, step or object that states does not have",
+        )
+    for field, ids, labels in (
+        ("types", data.types, data.type_names),
+        ("object_ids", data.object_ids, data.object_names),
+    ):
+        if ids is not None and labels is not None:
+            require(ids.min() >= 0 and ids.max() < len(labels), f"{field} has an id with no name")
+
+
+def _live(data: Trajectories) -> np.ndarray:
+    return data.observed.any(-1)
+
+
+def _require_finite(name: str, values: np.ndarray, used: np.ndarray) -> None:
+    if np.isfinite(values.min(initial=0)) and np.isfinite(values.max(initial=0)):
+        return
+    bad = ~np.isfinite(values).all(-1) & used
+    first = np.unravel_index(bad.argmax(), bad.shape)
+    place = ", ".join(
+        f"{a} {i}" for a, i in zip(("episode", "frame", "object"), first, strict=False)
+    )
+    require(
+        not bad.any(),
+        f"{name} has NaN or infinity at {place}; mark absent objects in `present`",
+    )

@@ -1,0 +1,41 @@
+"""Worlds whose every step also gives its true graph."""
+
+from causal_jax.envs.base import Env, Transition, World
+from causal_jax.envs.drifters import Drifters
+from causal_jax.envs.food_chain import FoodChain
+from causal_jax.envs.hard_spheres import HardSpheres
+from causal_jax.envs.mixed_gas import MixedGas
+from causal_jax.envs.mujoco_balls import MujocoBalls
+from causal_jax.envs.pusher import Pusher
+from causal_jax.envs.rollout import simulate
+from causal_jax.envs.sensor import Sensor
+from causal_jax.envs.soft_forces import SoftForces
+from causal_jax.envs.switchboard import Switchboard
+
+WORLDS: dict[str, type[World]] = {
+    "hard_spheres": HardSpheres,
+    "mixed_gas": MixedGas,
+    "soft_forces": SoftForces,
+    "food_chain": FoodChain,
+    "switchboard": Switchboard,
+    "pusher": Pusher,
+    "drifters": Drifters,
+    "mujoco": MujocoBalls,
+}
+
+__all__ = [
+    "WORLDS",
+    "Drifters",
+    "Env",
+    "FoodChain",
+    "HardSpheres",
+    "MixedGas",
+    "MujocoBalls",
+    "Pusher",
+    "Sensor",
+    "SoftForces",
+    "Switchboard",
+    "Transition",
+    "World",
+    "simulate",
+]

@@ -1,0 +1,145 @@
+"""Batches of episodes from any world."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.data.errors import require
+from causal_jax.data.trajectories import MAX_DENSE_OBJECTS, NOBODY, Trajectories, require_room
+from causal_jax.envs import lanes
+from causal_jax.envs.base import Env, World
+from causal_jax.envs.hard_spheres import HardSpheres
+from causal_jax.envs.mujoco_balls import MujocoBalls
+from causal_jax.training.devices import map_on_cores
+
+_LANES = 64
+_OBJECTS_AT_ONCE = 1024
+_OBJECT_STEPS_AT_ONCE = 2**18
+_MAX_HEADROOM = 64
+_JAMMED = "too many collisions in one step: lower dt or the speed, or widen the box"
+
+Arrays = dict[str, np.ndarray]
+
+
+def simulate(
+    env: World, key: jax.Array, episodes: int = 256, steps: int = 200, *, first_episode: int = 0
+) -> Trajectories:
+    """Records episodes with their true graphs, under uniformly random actions if there are any.
+
+    An episode depends only on `key` and its number, which counts from `first_episode`.
+    """
+    require(episodes >= 1 and steps >= 1, "episodes and steps must be at least 1")
+    count = env.num_objects
+    per_object = 4 * len(env.feature_names) + count * (count <= MAX_DENSE_OBJECTS)
+    require_room(
+        (episodes, steps + 1, count), per_object, "these episodes", "simulate fewer at a time"
+    )
+    if isinstance(env, MujocoBalls):
+        record, tile = _record_engine, 1
+    elif type(env) is HardSpheres and 1 < count <= lanes.MAX_DISCS:
+        record, tile = _record_lanes, _LANES
+    else:
+        record, tile = _record_steps, max(1, _OBJECTS_AT_ONCE // count)
+    tile = -(-episodes // -(-episodes // tile))  # Equal tiles compile once and pad little.
+
+    arrays: Arrays = {}
+    edges = []
+    starts = range(0, episodes, tile)
+    tiles = map_on_cores(lambda i: record(env, _keys(key, first_episode + i, tile), steps), starts)
+    for start, recorded in zip(starts, tiles, strict=True):
+        if "edges" in recorded:
+            found = recorded.pop("edges") + np.array([start, 0, 0, 0])
+            edges.append(found[found[:, 0] < episodes])
+        for name, values in recorded.items():
+            if name not in arrays:
+                arrays[name] = np.empty((episodes, *values.shape[1:]), values.dtype)
+            arrays[name][start : start + tile] = values[: episodes - start]
+    return Trajectories(
+        feature_names=env.feature_names,
+        types=env.types,
+        bounds=env.bounds,
+        edges=np.concatenate(edges) if edges else None,
+        **arrays,  # type: ignore[arg-type]
+    )
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _keys(key: jax.Array, start: int, count: int) -> jax.Array:
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, start + jnp.arange(count))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _first_states(env: Env, keys: jax.Array) -> jax.Array:
+    return jax.vmap(lambda key: env.init(jax.random.fold_in(key, 0)))(keys)
+
+
+def _record_engine(env: World, keys: jax.Array, steps: int) -> Arrays:
+    assert isinstance(env, MujocoBalls)
+    return {name: values[None] for name, values in env.record(keys[0], steps).items()}
+
+
+def _record_lanes(env: World, keys: jax.Array, steps: int) -> Arrays:
+    assert isinstance(env, HardSpheres)
+    states, graphs, jammed = jax.device_get(
+        lanes.rollout(_first_states(env, keys), env.radius, env.side, env.dt, steps)
+    )
+    require(not jammed, _JAMMED)
+    return {"states": states, "graphs": graphs}
+
+
+def _record_steps(env: World, keys: jax.Array, steps: int) -> Arrays:
+    assert isinstance(env, Env)
+    longest = max(1, _OBJECT_STEPS_AT_ONCE // (len(keys) * env.num_objects))
+    length = -(-steps // -(-steps // longest))
+    state = _first_states(env, keys)
+    pieces: dict[str, list[np.ndarray]] = {"states": [np.asarray(state)[:, None]]}
+    for start in range(0, steps, length):
+        while (piece := jax.device_get(_scan(env, keys, state, start, length)))["overflow"].any():
+            require(getattr(env, "headroom", _MAX_HEADROOM) < _MAX_HEADROOM, _JAMMED)
+            env = dataclasses.replace(env, headroom=2 * env.headroom)  # type: ignore
+        state = piece["states"][:, -1]
+        piece = {name: value[:, : steps - start] for name, value in piece.items()}
+        del piece["overflow"]
+        if "parents" in piece:
+            piece["edges"] = _edge_list(piece.pop("parents")) + np.array([0, start, 0, 0])
+        for name, value in piece.items():
+            pieces.setdefault(name, []).append(value)
+    return {name: np.concatenate(parts, int(name != "edges")) for name, parts in pieces.items()}
+
+
+def _edge_list(parents: np.ndarray) -> np.ndarray:
+    others = (parents != NOBODY) & (parents != np.arange(parents.shape[2])[:, None])
+    episode, step, effect, _ = np.nonzero(others)
+    return np.stack([episode, step, parents[others], effect], -1)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 4))
+def _scan(
+    env: Env, keys: jax.Array, states: jax.Array, start: int, length: int
+) -> dict[str, jax.Array]:
+    def step(key: jax.Array, state: jax.Array, time: jax.Array) -> tuple[jax.Array, dict]:
+        action_key, step_key = jax.random.split(jax.random.fold_in(key, time + 1))
+        action = None
+        if env.action_size:
+            action = jax.random.uniform(action_key, (env.action_size,), minval=-1)
+        result = env.step(step_key, state, action)
+        dense = env.num_objects <= MAX_DENSE_OBJECTS
+        record = {
+            "states": result.state,
+            "graphs" if dense else "parents": result.graph if dense else result.parents,
+            "actions": action,
+            "rewards": result.reward,
+            "action_graphs": result.action_graph,
+            "overflow": result.overflow,
+        }
+        return result.state, {name: value for name, value in record.items() if value is not None}
+
+    def episode(key: jax.Array, state: jax.Array) -> dict[str, jax.Array]:
+        return jax.lax.scan(functools.partial(step, key), state, start + jnp.arange(length))[1]
+
+    if len(keys) == 1:  # Loops under vmap copy their state every turn, which a large gas feels.
+        return jax.tree.map(lambda value: value[None], episode(keys[0], states[0]))
+    return jax.vmap(episode)(keys, states)

@@ -1,0 +1,1 @@
+"""Local representations: g, f, the ways to train them, and their scores."""

@@ -1,0 +1,152 @@
+"""From the user's units to the networks', and back."""
+
+import dataclasses
+
+import numpy as np
+
+from causal_jax.data.layout import Layout
+from causal_jax.local.features import Shape
+
+_ROBUST_FIT_ROWS = 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Observations:
+    """M objects at one step each, in the user's units, less the model's origin.
+
+    Attributes:
+      state: `[M, D]`, the tracker's estimate.
+      flight: `[M, P]`, the displacement of a free step.
+      extras: `[M, X]`, the type as one-hot, then any history.
+      action: `[M, A]`.
+    """
+
+    state: np.ndarray
+    flight: np.ndarray
+    extras: np.ndarray
+    action: np.ndarray
+
+    def attributes(self, layout: Layout) -> np.ndarray:
+        return np.concatenate([self.state[:, layout.other], self.extras, self.action], -1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """Scales fitted to the training data, so that no unit or origin matters.
+
+    Attributes:
+      layout: the meaning of the features.
+      actions: A.
+      length: the typical distance to the nearest neighbour.
+      stride: the typical displacement along an axis in a step.
+      extent: `[2, P]`, the box that positions stayed in. Its faces stand in for walls.
+      centre, spread: of the attributes and action.
+      linear: `[P + attributes + 1, D]`, the change when nothing happens.
+      scale: `[D]`, of what that leaves. Zero for a feature that never changes.
+    """
+
+    layout: Layout
+    actions: int
+    length: float
+    stride: float
+    extent: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    linear: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(
+            axes=len(self.layout.position),
+            attributes=len(self.centre) - self.actions,
+            actions=self.actions,
+            vectors=bool(self.layout.position) + bool(self.layout.velocity),
+            changes=len(self.scale),
+        )
+
+    def encode(self, seen: Observations, walls: np.ndarray) -> np.ndarray:
+        """`[M, F]`, in the order of `features.Objects`, for an arena with `walls [2, P]`."""
+        position = seen.state[:, self.layout.position]
+        # The middle of a larger arena looks like the middle of the one trained in.
+        half = np.maximum((self.extent[1] - self.extent[0]) / 2, 1e-6 * self.length)
+        low, high = np.minimum(position - walls[0], half), np.minimum(walls[1] - position, half)
+        parts = [
+            position / self.length,
+            seen.flight / self.length,
+            seen.flight / self.stride,
+            (low - high) / half,
+            np.minimum(low, high) / self.stride,
+            (seen.attributes(self.layout) - self.centre) / self.spread,
+        ]
+        return np.concatenate(parts, -1, dtype=np.float32)
+
+    def drivers(self, encoded: np.ndarray) -> np.ndarray:
+        """The inputs of the linear map. The action is not one: it has to earn its edge."""
+        axes, shape = self.shape.axes, self.shape
+        attributes = encoded[:, 5 * axes : 5 * axes + shape.attributes]
+        ones = np.ones((len(encoded), 1), np.float32)
+        return np.concatenate([encoded[:, 2 * axes : 3 * axes], attributes, ones], -1)
+
+    def encode_change(self, encoded: np.ndarray, change: np.ndarray) -> np.ndarray:
+        left = (change - self.drivers(encoded) @ self.linear) / np.where(
+            self.scale, self.scale, np.inf
+        )
+        return left[:, self.layout.order].astype(np.float32)
+
+    def decode_change(self, encoded: np.ndarray, change: np.ndarray) -> np.ndarray:
+        change = change[:, np.argsort(self.layout.order)]
+        return self.drivers(encoded) @ self.linear + change * self.scale
+
+
+def fit_encoding(
+    seen: Observations, change: np.ndarray, usable: np.ndarray, spacing: np.ndarray, layout: Layout
+) -> Encoding:
+    """Fits to M objects with their `change [M, D]` where `usable`, and their neighbours' `spacing`."""
+    position, attributes = seen.state[:, layout.position], seen.attributes(layout)
+    spacing = spacing[spacing > 0]
+    stride = _size(seen.flight)
+    length = float(np.median(spacing)) if len(spacing) else stride or 1.0
+    spread = attributes.std(0, dtype=np.float64)
+    encoding = Encoding(
+        layout=layout,
+        actions=seen.action.shape[1],
+        length=length,
+        stride=stride or length,
+        extent=np.stack([position.min(0), position.max(0)]),
+        centre=attributes.mean(0, dtype=np.float64),
+        spread=np.where(attributes.min(0) < attributes.max(0), spread, np.inf),
+        linear=np.zeros(0),
+        scale=np.zeros(change.shape[1]),
+    )
+    drivers = encoding.drivers(encoding.encode(seen, encoding.extent))[usable]
+    change = change[usable]
+    every = max(1, len(change) // _ROBUST_FIT_ROWS)
+    linear = np.stack([_robust_fit(drivers[::every], y) for y in change[::every].T], -1)
+
+    # An exactly linear feature leaves only rounding error, which must not be blown up.
+    scale = np.sqrt(np.mean((change - drivers @ linear) ** 2, 0))
+    scale = np.maximum(scale, 1e-2 * np.sqrt(np.mean(change**2, 0, np.float64)))
+    scale = np.maximum(scale, 1e-4 * np.abs(seen.state).max(0)) * change.any(0)
+    if layout.velocity:
+        # Velocity carries the evidence. Magnifying position would turn an engine's small overlap
+        # corrections into events.
+        scale[list(layout.position)] = np.maximum(scale[list(layout.position)], stride)
+    for group in map(list, (layout.position, layout.velocity)):
+        scale[group] = _size(scale[group]) * (scale[group] > 0)
+    return dataclasses.replace(encoding, linear=linear, scale=scale)
+
+
+def _size(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64)))) if values.size else 0.0
+
+
+def _robust_fit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Least absolute error, by reweighting, so that rare events leave the fit alone."""
+    x, weight = x.astype(np.float64), np.ones(len(y))
+    least = 1e-5 * _size(y) or 1.0
+    for _ in range(15):
+        weighted = x.T * weight
+        fit = np.linalg.lstsq(weighted @ x, weighted @ y, rcond=1e-10)[0]
+        weight = 1 / np.maximum(np.abs(y - x @ fit), least)
+    return fit

@@ -1,0 +1,137 @@
+"""g, which says which causes act, and f, which says what each one does."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.local.features import Shape, Slots, join
+
+OWN_EVENTS = 2  # Slots for whatever an object does by itself now and then.
+
+
+class Effects(NamedTuple):
+    """Additive terms of the encoded change, `[D, S, B]` each."""
+
+    mean: jax.Array
+    variance: jax.Array
+
+
+class Dense(nn.Module):
+    """An affine map of the leading axis."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        init = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
+        kernel = self.param("kernel", init, (self.width, len(x)))
+        bias = self.param("bias", nn.initializers.zeros, (self.width, 1))
+        return (kernel @ x.reshape(len(x), -1) + bias).reshape(self.width, *x.shape[1:])
+
+
+class Gate(nn.Module):
+    """The log-odds `[heads * S, B]` that each slot acts, and the hidden units behind them."""
+
+    width: int
+    heads: int = 1
+
+    @nn.compact
+    def __call__(self, slots: Slots) -> tuple[jax.Array, jax.Array]:
+        x = join(slots.features, slots.cues)
+        # Contacts begin at sharp borders, which smooth units take very long to steepen into.
+        borders = nn.soft_sign(20 * Dense(self.width // 3)(x))
+        hidden = nn.silu(Dense(self.width)(join(x, borders)))
+        hidden = nn.silu(Dense(self.width)(hidden))
+        logits = 3 * Dense(self.heads, name="last")(hidden) - 4
+        return logits.reshape(-1, logits.shape[-1]), hidden
+
+
+class Context(nn.Module):
+    """Corrects each candidate's log-odds for the others, as "follow the nearest one" needs."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, slots: Slots, hidden: jax.Array, valid: jax.Array) -> jax.Array:
+        own = Dense(self.width)(join(hidden, slots.features))
+        best = jnp.where(valid, own, -10).max(1, keepdims=True)
+        # With positions, the hunch is the rank by distance.
+        x = join(own, best, nn.soft_sign(10 * (own - best)), jnp.atleast_2d(slots.hunch)[None] + 4)
+        return 3 * Dense(1, name="last")(nn.silu(Dense(2 * self.width)(x)))[0]
+
+
+class Effect(nn.Module):
+    """What each slot adds to the change when it acts."""
+
+    shape: Shape
+    width: int
+    heads: int = 1
+
+    @nn.compact
+    def __call__(self, slots: Slots) -> Effects:
+        size, vectors, directions = self.shape.changes, self.shape.vectors, len(slots.basis)
+        hidden = nn.silu(Dense(self.width)(slots.features))
+        hidden = nn.silu(Dense(self.width)(hidden))
+        outputs = Dense((2 * size + vectors * directions) * self.heads, name="last")(
+            join(hidden, slots.features)
+        )
+        outputs = outputs.reshape(-1, self.heads * outputs.shape[1], outputs.shape[2])
+        mean, spread, weights = jnp.split(outputs, [size, 2 * size])
+        if vectors:
+            weights = weights.reshape(vectors, directions, 1, *weights.shape[1:])
+            turned = sum(weights[:, i] * slots.basis[i] for i in range(directions))
+            turned = turned.reshape(-1, *turned.shape[2:])
+            mean = jnp.concatenate([turned + 0.3 * mean[: len(turned)], mean[len(turned) :]])
+        return Effects(mean, jnp.exp(jnp.clip(2 * spread, -20, 10)))
+
+
+class GraphNetwork(nn.Module):
+    """g: log-odds `[S, B]` for the slots of each kind, and under `pairs` without context."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, slots: dict[str, Slots], valid: jax.Array) -> dict[str, jax.Array]:
+        pairs, hidden = Gate(self.width, name="parents")(slots["parents"])
+        context = Context(8)(slots["parents"], jax.lax.stop_gradient(hidden), valid)
+        logits = {"pairs": pairs, "parents": jax.lax.stop_gradient(pairs) + context}
+        for kind in sorted(slots.keys() - {"parents"}):
+            logits[kind], _ = Gate(self.width // 2, _heads(kind), name=kind)(slots[kind])
+        return logits
+
+
+class DynamicsNetwork(nn.Module):
+    """f: the effect of the slots of each kind, and under `always` the object's ungated term."""
+
+    shape: Shape
+    width: int
+
+    @nn.compact
+    def __call__(self, slots: dict[str, Slots]) -> dict[str, Effects]:
+        effects = {}
+        if "own" in slots:
+            effects["always"] = Effect(self.shape, self.width, name="always")(slots["own"])
+        for kind, described in slots.items():
+            width = self.width if kind == "parents" else self.width // 2
+            effects[kind] = Effect(self.shape, width, _heads(kind), name=kind)(described)
+        return effects
+
+
+def _heads(kind: str) -> int:
+    return OWN_EVENTS if kind == "own" else 1
+
+
+def draw_params(shapes: Any, rng: np.random.Generator) -> Any:
+    """First weights, drawn on the host: compiling a generator for each layer takes seconds."""
+
+    def draw(path: Any, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+        layer, name = (entry.key for entry in path[-2:])
+        scale = (0.1 if layer == "last" else 1) * leaf.shape[1] ** -0.5
+        if name == "bias":
+            scale = 0 if layer == "last" else 0.3
+        return rng.normal(0, scale, leaf.shape).astype(np.float32)
+
+    return jax.tree.map_with_path(draw, shapes)

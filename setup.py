@@ -1,0 +1,38 @@
+"""Installs causal_jax."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+
+setup(
+    name="causal_jax",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "causal_jax/__init__.py").read_text())[0],
+    description="Learn who acts on whom at every step, and a world model that obeys that graph.",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    packages=find_packages(include=["causal_jax*"]),
+    package_data={"causal_jax": ["py.typed"]},
+    python_requires=">=3.11",
+    install_requires=[
+        "absl-py>=2.1",
+        "chex>=0.1.90",
+        "duckdb>=1.4",
+        "flax>=0.12",
+        # On CPU, 0.10.2 computes some reductions wrongly. 0.11.0 is reported to crash on
+        # high-rank ones, and 0.11.1 to make scan quadratic.
+        "jax>=0.10.1,!=0.10.2,!=0.11.0,!=0.11.1",
+        "jaxlib>=0.10.1,!=0.10.2,!=0.11.0,!=0.11.1",
+        "matplotlib>=3.9",
+        "numpy>=2.0",
+        "optax>=0.2.6",
+        "pillow>=10.4",
+        "scipy>=1.13",
+        "tqdm>=4.66",
+    ],
+    extras_require={"mujoco": ["mujoco>=3.2"]},
+    entry_points={"console_scripts": ["causal-jax=causal_jax.cli.main:main"]},
+)

@@ -1,0 +1,66 @@
+import jax
+import numpy as np
+import pytest
+
+import causal_jax as cj
+from causal_jax import envs
+
+KEY = jax.random.key(0)
+QUICK = cj.DiscoverConfig(updates=200, candidates=4)
+
+
+@pytest.mark.xdist_group("gas_model")
+def test_the_truth_changes_no_prediction(fresh_gas):
+    with_truth, without = (
+        cj.discover(data, KEY, QUICK).predict(data)
+        for data in (fresh_gas, fresh_gas.replace(graphs=None))
+    )
+    np.testing.assert_equal(vars(with_truth), vars(without))
+
+
+@pytest.mark.xdist_group("gas_model")
+def test_units_and_origin_do_not_matter(fresh_gas):
+    on_a_map = fresh_gas.states * np.array([1e-2, 1e-2, 40, 40]) + [5e5, 6e6, 0, 0]
+    first, second = (
+        cj.discover(data, KEY, QUICK).curves["dynamics_loss"][0]
+        for data in (fresh_gas, fresh_gas.replace(states=on_a_map, bounds=None))
+    )
+    assert first == pytest.approx(second, abs=0.1)
+
+
+@pytest.mark.xdist_group("gas_model")
+def test_divergence_is_an_error(fresh_gas):
+    with pytest.raises(cj.InputError, match="diverged"):
+        cj.discover(fresh_gas, KEY, cj.DiscoverConfig(updates=200, candidates=4, learning_rate=1e9))
+
+
+def test_links_without_positions_and_a_constant_feature():
+    data = cj.simulate(envs.Switchboard(6), KEY, episodes=64, steps=100)
+    model = cj.discover(data, KEY, cj.DiscoverConfig(updates=1500))
+    assert model.report["f1"] > 0.9 and model.report["verdict"] == "interaction"
+    np.testing.assert_array_equal(model.predict(data).next_states[..., 2], data.states[:, 1:, :, 2])
+
+
+@pytest.mark.xdist_group("drifters")
+@pytest.mark.parametrize(
+    ("wind", "episodes", "steps", "verdict"),
+    [
+        (0.0, 64, 100, "no_interaction"),
+        (2.0, 64, 100, "common_cause"),
+        (0.0, 1, 60, "too_little_data"),
+    ],
+)
+def test_the_verdict_where_nothing_interacts(wind, episodes, steps, verdict):
+    data = cj.simulate(envs.Drifters(8, wind=wind), KEY, episodes, steps)
+    report = cj.discover(data, KEY, cj.DiscoverConfig(updates=1000, candidates=4)).report
+    assert report["verdict"] == verdict
+    assert report["edge_share"] < 1e-4 or verdict != "no_interaction"
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [((4, 9, 1, 2), "two objects"), ((1, 2, 3, 2), "too little"), ((4, 9, 300, 2), "limit of 256")],
+)
+def test_hopeless_data_is_refused(shape, message):
+    with pytest.raises(cj.InputError, match=message):
+        cj.discover(cj.Trajectories(np.random.default_rng(0).random(shape)), KEY)
