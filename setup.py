@@ -33,6 +33,6 @@ setup(
         "scipy>=1.13",
         "tqdm>=4.66",
     ],
-    extras_require={"mujoco": ["mujoco>=3.2"]},
+    extras_require={"gym": ["gymnasium>=1.0"], "mujoco": ["mujoco>=3.2"]},
     entry_points={"console_scripts": ["causal-jax=causal_jax.cli.main:main"]},
 )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from causal_jax import envs, plots
+    from causal_jax import envs, meta, plots, scm
     from causal_jax.data.columns import Columns
     from causal_jax.data.errors import InputError
     from causal_jax.data.files import Folder, load, save
@@ -33,7 +33,7 @@ _HOMES = {
     "local.model": ["Model", "Prediction"],
     "local.storage": ["load_model", "save_model"],
 }
-_PACKAGES = ["envs", "plots"]
+_PACKAGES = ["envs", "meta", "plots", "scm"]
 __all__ = sorted([*_PACKAGES, *(name for names in _HOMES.values() for name in names)])
 
 

@@ -13,9 +13,9 @@ _FIELDS = pymunk.batch.BodyFields.POSITION | pymunk.batch.BodyFields.VELOCITY
 def record(
     env: cj.HardSpheres, key: jax.Array, episodes: int, steps: int, truth: bool = True
 ) -> cj.Trajectories:
-    """Plays `env`'s first states in pymunk. With `truth`, its collision callbacks give the graphs."""
+    """Plays `env`'s first states in pymunk. With `truth`, its callbacks give the graphs."""
     count = env.num_objects
-    first_states = np.asarray(jax.jit(jax.vmap(env.init))(jax.random.split(key, episodes)))
+    first_states = cj.simulate(env, key, episodes, steps=1).states[:, 0]
     states = np.empty((episodes, steps + 1, count, 4), np.float32)
     states[:, 0] = first_states
     edges = []

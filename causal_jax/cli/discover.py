@@ -1,7 +1,6 @@
 """`causal-jax discover`."""
 
 import dataclasses
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -48,7 +47,7 @@ def run(values: flags.FlagValues) -> None:
         model = discover(data, key, config, progress=True)
         storage.save_model(model, folder)
         report = {**model.report, "seed": job.seed, "config": dataclasses.asdict(config)}
-        (folder / "report.json").write_text(json.dumps(report, indent=1, allow_nan=False) + "\n")
+        outputs.write_json(folder / "report.json", report)
         plots.plot_curves(model.curves).savefig(folder / "curves.png", dpi=120)
         _animate_held_out(folder / "episode.gif", model, data)
     print(*_summary(model.report), f"Wrote {', '.join(_RESULTS)} to {job.out}", sep="\n")

@@ -12,6 +12,7 @@ COMMANDS = {
     "simulate": "Record a world's trajectories, with the true graph of every step.",
     "discover": "Learn who acts on whom, and a world model, from trajectories.",
     "predict": "Apply a model: graphs and next states, or an edge list.",
+    "quiz": "Train a meta-RL agent on the causal quiz, and score it against exact ceilings.",
 }
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 

@@ -56,6 +56,4 @@ def run(values: flags.FlagValues) -> None:
         with outputs.new_folder(job.out, ["part-??????.npz"], job.overwrite) as folder:
             for part, first in enumerate(range(0, job.episodes, size)):
                 write(folder / f"part-{part:06}.npz", first, min(size, job.episodes - first))
-    print(
-        f"Wrote {job.episodes} episodes of {job.steps} steps, {env.num_objects} objects, to {job.out}"
-    )
+    print(f"Wrote {job.episodes} episodes of {job.steps} steps to {job.out}")

@@ -1,11 +1,13 @@
 """Results appear whole or not at all, and never replace earlier ones unasked."""
 
 import contextlib
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from causal_jax.data.errors import require
 
@@ -70,3 +72,9 @@ def new_folder(path: PathLike, results: Sequence[str], overwrite: bool = False) 
             stale.discard(file.replace(path / file.name))
         for file in stale:
             file.unlink()
+
+
+def write_json(path: PathLike, figures: Any) -> None:
+    """Replaces `path` atomically. NaN is an error, since JSON has none."""
+    with new_file(path, overwrite=True) as staged:
+        staged.write_text(json.dumps(figures, indent=1, allow_nan=False) + "\n")

@@ -2,6 +2,7 @@
 
 import glob
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -43,9 +44,9 @@ class Sheet:
                 f"CREATE TABLE file AS FROM {reader}", [glob.escape(str(path.absolute()))]
             )
         except duckdb.Error as error:
-            lines = [line for line in str(error).splitlines() if "utf-8" in line.lower()]
-            cause = "it is not UTF-8 text" if lines else str(error).splitlines()[0]
-            raise InputError(f"the table cannot be read: {cause}") from error
+            advice = "; is it UTF-8, with one kind of line ending?" * is_text
+            cause = str(error).splitlines()[0].rstrip(".")
+            raise InputError(f"the table cannot be read: {cause}{advice}") from error
 
         described = self._db.execute("DESCRIBE file").fetchall()
         self.header = [name for name, *_ in described]
@@ -100,8 +101,9 @@ class Sheet:
             for row in self._db.execute(f"SELECT DISTINCT {text} FROM cells ORDER BY 1").fetchall()
         ]
         rank = self._select(f"dense_rank() OVER (ORDER BY {text}) - 1")[0]
-        order = sorted(range(len(names)), key=lambda i: _natural(names[i]))
-        return np.argsort(order)[rank], [names[i] for i in order]
+        names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in names]
+        index = {name: i for i, name in enumerate(sorted(set(names), key=_natural))}
+        return np.array([index[name] for name in names])[rank], list(index)
 
     def _find_header(self, expected: Sequence[str]) -> int:
         top = self._db.execute(f"FROM file LIMIT {_TITLE_ROWS}").fetchall()

@@ -19,7 +19,7 @@ class Split(NamedTuple):
 
 def split(data: Trajectories, share: float, rng: np.random.Generator) -> Split:
     """Holds out whole episodes or, with few, blocks of time with a gap on each side."""
-    live = data.observed.any(-1)
+    live = data.live
     lengths = live.sum(1)
     held_out = np.zeros_like(live)
     order = rng.permutation(np.flatnonzero(lengths))

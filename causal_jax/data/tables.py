@@ -1,6 +1,7 @@
 """Tracker tables, with a row per object per frame, as trajectories."""
 
 import heapq
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,8 @@ def read_table(path: Path, columns: Columns) -> Trajectories:
     if empty.any():
         row, column = np.argwhere(empty)[0]
         raise InputError(
-            f"row {sheet.rows[row]}, column {sheet.header[numeric[column]]!r}: the cell is empty or "
-            "NaN; fill it, or remove the row if the object was not seen"
+            f"row {sheet.rows[row]}, column {sheet.header[numeric[column]]!r}: the cell is empty "
+            "or NaN; fill it, or remove the row if the object was not seen"
         )
     require(seen.any(), "no row has any features")
 
@@ -43,6 +44,8 @@ def read_table(path: Path, columns: Columns) -> Trajectories:
         return f"object {object_names[name[row]]!r} in frame {frame[row, 0]:.15g}"
 
     time, frame_numbers = _timeline(episode, frame[:, 0])
+    _refuse_misspellings(episode_names, episode, np.stack([frame[:, 0], name], 1))
+    _refuse_misspellings(object_names, name, np.stack([episode, time], 1))
     tracks, track = np.unique(episode * len(object_names) + name, return_inverse=True)
     if clash := _first_clash(track * frame_numbers.shape[1] + time, sheet.rows):
         hint = "; if these are different episodes, name --episode_column" * (roles.episode is None)
@@ -142,6 +145,19 @@ def _share_places(
             opened[episode[i]] += 1
         heapq.heappush(heap, (last[i], places[i]))
     return places[track]
+
+
+def _refuse_misspellings(names: list[str] | None, label: np.ndarray, slot: np.ndarray) -> None:
+    """Names that look alike are two things only if they ever fill the same `slot [R, 2]`."""
+    seen: dict[str, int] = {}
+    for i, name in enumerate(names or ()):
+        twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), i)
+        if twin != i and names:
+            both = slot[(label == i) | (label == twin)]
+            require(
+                len(np.unique(both, axis=0)) < len(both),
+                f"{names[twin]!r} and {name!r} may be one name; spell them alike, or more apart",
+            )
 
 
 def _first_clash(key: np.ndarray, value: np.ndarray) -> tuple[int, int] | None:

@@ -107,6 +107,11 @@ class Trajectories:
         """Where both ends of an object's transition were seen: `[E, T, N]`."""
         return self.presence[:, :-1] & self.presence[:, 1:]
 
+    @property
+    def live(self) -> np.ndarray:
+        """The steps with any such transition: `[E, T]`."""
+        return np.asarray(self.observed.any(-1))
+
     def fields(self) -> dict[str, Any]:
         """The fields that were given, by name."""
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -190,9 +195,9 @@ def _check_values(data: Trajectories) -> None:
     _require_finite("states", data.states, data.presence)
     if data.actions is not None:
         per_object = data.actions.ndim == 4
-        _require_finite("actions", data.actions, data.observed if per_object else _live(data))
+        _require_finite("actions", data.actions, data.observed if per_object else data.live)
     if data.rewards is not None:
-        _require_finite("rewards", data.rewards[..., None], _live(data))
+        _require_finite("rewards", data.rewards[..., None], data.live)
     if data.bounds is not None:
         require(
             np.isfinite(data.bounds).all() and (data.bounds[0] < data.bounds[1]).all(),
@@ -213,10 +218,6 @@ def _check_values(data: Trajectories) -> None:
     ):
         if ids is not None and labels is not None:
             require(ids.min() >= 0 and ids.max() < len(labels), f"{field} has an id with no name")
-
-
-def _live(data: Trajectories) -> np.ndarray:
-    return data.observed.any(-1)
 
 
 def _require_finite(name: str, values: np.ndarray, used: np.ndarray) -> None:

@@ -87,7 +87,7 @@ def _record_lanes(env: World, keys: jax.Array, steps: int) -> Arrays:
         lanes.rollout(_first_states(env, keys), env.radius, env.side, env.dt, steps)
     )
     require(not jammed, _JAMMED)
-    return {"states": states, "graphs": graphs}
+    return {"states": states.swapaxes(0, 1), "graphs": graphs}
 
 
 def _record_steps(env: World, keys: jax.Array, steps: int) -> Arrays:

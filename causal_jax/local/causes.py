@@ -10,7 +10,8 @@ import numpy as np
 
 from causal_jax.local import inference
 from causal_jax.local.features import Batch, Shape, describe, pair_slots, split
-from causal_jax.local.networks import OWN_EVENTS, Effects, draw_params
+from causal_jax.local.networks import OWN_EVENTS, Effects
+from causal_jax.training.layers import draw_params
 
 # Effects far below this variance are not worth an edge. Without it, edges are switched on to patch
 # the own term's small errors.
@@ -40,11 +41,11 @@ class Causes(NamedTuple):
         return inference.total(self.base, self.effects, active).mean[:, 0]
 
     def infer(
-        self, change: jax.Array, noise: jax.Array | float = 0.0, hold: jax.Array | bool = False
+        self, change: jax.Array, noise: jax.Array | float = 0.0
     ) -> tuple[jax.Array, jax.Array]:
-        """A likely set of causes of `change`, and posterior log-odds. `hold` uses the hunch."""
+        """A likely set of causes of `change`, sought from g's guess, and posterior log-odds."""
         logits = jnp.clip(self.logits, -MAX_LOGIT, MAX_LOGIT)
-        prior = jnp.where(self.valid, jnp.where(hold, self.hunch, logits) - PRICE, NEVER)
+        prior = jnp.where(self.valid, logits - PRICE, NEVER)
         start = self.valid & (logits + noise > 0)
         return inference.infer(change, self.base, self.effects, prior, start, jnp.asarray(noise))
 

@@ -42,7 +42,7 @@ class Corpus:
     def sample(self, candidates: int, rng: np.random.Generator) -> tuple[Scenes, np.ndarray | None]:
         """Random training frames, up to a limit, and their rewards if every file has them."""
         rate = self._room(candidates) / self.objects
-        parts, rewards = [], []
+        parts, rewards = list[Scenes](), []
         for data, train in zip(self.files, self.train, strict=True):
             frames = np.zeros_like(train)
             frames.flat[rng.permutation(np.flatnonzero(train))[: int(rate * train.sum()) + 1]] = (

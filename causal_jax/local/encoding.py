@@ -17,7 +17,7 @@ class Observations:
     Attributes:
       state: `[M, D]`, the tracker's estimate.
       flight: `[M, P]`, the displacement of a free step.
-      extras: `[M, X]`, the type as one-hot, then any history.
+      extras: `[M, X]`, the type as one-hot, then what is shown of the past.
       action: `[M, A]`.
     """
 
@@ -102,7 +102,7 @@ class Encoding:
 def fit_encoding(
     seen: Observations, change: np.ndarray, usable: np.ndarray, spacing: np.ndarray, layout: Layout
 ) -> Encoding:
-    """Fits to M objects with their `change [M, D]` where `usable`, and their neighbours' `spacing`."""
+    """Fits to M objects with their `change [M, D]` where `usable`, and neighbours' `spacing`."""
     position, attributes = seen.state[:, layout.position], seen.attributes(layout)
     spacing = spacing[spacing > 0]
     stride = _size(seen.flight)
@@ -127,14 +127,14 @@ def fit_encoding(
     # An exactly linear feature leaves only rounding error, which must not be blown up.
     scale = np.sqrt(np.mean((change - drivers @ linear) ** 2, 0))
     scale = np.maximum(scale, 1e-2 * np.sqrt(np.mean(change**2, 0, np.float64)))
-    scale = np.maximum(scale, 1e-4 * np.abs(seen.state).max(0)) * change.any(0)
+    scale = np.maximum(scale, 1e-4 * np.abs(seen.state).max(0))
     if layout.velocity:
         # Velocity carries the evidence. Magnifying position would turn an engine's small overlap
         # corrections into events.
         scale[list(layout.position)] = np.maximum(scale[list(layout.position)], stride)
     for group in map(list, (layout.position, layout.velocity)):
-        scale[group] = _size(scale[group]) * (scale[group] > 0)
-    return dataclasses.replace(encoding, linear=linear, scale=scale)
+        scale[group] = _size(scale[group])
+    return dataclasses.replace(encoding, linear=linear, scale=scale * change.any(0))
 
 
 def _size(values: np.ndarray) -> float:

@@ -13,7 +13,7 @@ from causal_jax.local.scores import GraphScorer, precision_recall
 
 def evaluate(model: Model, data: Trajectories, *, extrapolate: bool = False) -> dict[str, Any]:
     """Prediction errors on all of `data` and, if it has the truth, scores of the graphs."""
-    frames = data.observed.any(-1)
+    frames = data.live
     return summarise(model, [(data, frames, model.outlooks(data, frames, extrapolate=extrapolate))])
 
 

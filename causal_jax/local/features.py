@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from causal_jax.training.layers import join
+
 # Directions in the world's frame start out faint, so that little data goes far where they do not
 # matter.
 _WORLD_FRAME = 0.3
@@ -157,9 +159,3 @@ def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
 
 def _norm(a: jax.Array) -> jax.Array:
     return jnp.sqrt(_dot(a, a) + 1e-12)
-
-
-def join(*parts: jax.Array) -> jax.Array:
-    """Concatenates along the leading axis and broadcasts along the others."""
-    rest = jnp.broadcast_shapes(*(part.shape[1:] for part in parts))
-    return jnp.concatenate([jnp.broadcast_to(part, (len(part), *rest)) for part in parts])

@@ -20,6 +20,7 @@ from causal_jax.local.objectives import Lesson, Objective, stochastic_em
 from causal_jax.local.pool import Pool
 from causal_jax.training.devices import training_devices
 from causal_jax.training.loop import CHUNK, Metrics, Trainer, TrainState
+from causal_jax.training.optimizers import ADAM, trapezoid
 
 _PHASES = (0.25, 0.35, 0.4)  # Shares of the updates. Between them the pool is reviewed.
 _WITHOUT_EDGES = 0.1  # Further updates, for the model that the verdict compares with.
@@ -27,22 +28,10 @@ _MOST_PASSES = 25  # With more, the networks learn small data by heart.
 _REVIEWED_PAIRS = 3_000_000
 _MISSABLE_EDGES = 0.003
 
-ADAM = optax.flatten(
-    optax.chain(
-        optax.clip_by_global_norm(1.0),
-        optax.scale_by_adam(b2=0.99),
-        optax.add_decayed_weights(0.01),
-    )
-)
 # Apart, because f's gradients are far larger and would take all of a shared clip.
 _OPTIMIZER = optax.partition(
     {"graph": ADAM, "dynamics": ADAM}, {"graph": "graph", "dynamics": "dynamics"}
 )
-
-
-def trapezoid(done: np.ndarray) -> np.ndarray:
-    """The share of the peak rate, when a share `done` of the updates has been made."""
-    return np.clip(np.minimum(100 * done, (1 - done) / 0.8), 0, 1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -119,7 +119,7 @@ class Model:
     def edges(
         self, data: Trajectories, frames: np.ndarray | None = None, *, extrapolate: bool = False
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Streams the edges that g gives 0.5 or more, without self edges, in `frames [E, T]` or all.
+        """Streams the edges between objects that g gives 0.5 or more, in `frames [E, T]` or all.
 
         Yields:
           (episode, step, cause, effect) as `[R, 4]`, in that order, and probabilities `[R]`.

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from causal_jax.local.features import Shape, Slots, join
+from causal_jax.local.features import Shape, Slots
+from causal_jax.training.layers import Dense, join
 
 OWN_EVENTS = 2  # Slots for whatever an object does by itself now and then.
 
@@ -17,19 +17,6 @@ class Effects(NamedTuple):
 
     mean: jax.Array
     variance: jax.Array
-
-
-class Dense(nn.Module):
-    """An affine map of the leading axis."""
-
-    width: int
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        init = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
-        kernel = self.param("kernel", init, (self.width, len(x)))
-        bias = self.param("bias", nn.initializers.zeros, (self.width, 1))
-        return (kernel @ x.reshape(len(x), -1) + bias).reshape(self.width, *x.shape[1:])
 
 
 class Gate(nn.Module):
@@ -82,7 +69,7 @@ class Effect(nn.Module):
         mean, spread, weights = jnp.split(outputs, [size, 2 * size])
         if vectors:
             weights = weights.reshape(vectors, directions, 1, *weights.shape[1:])
-            turned = sum(weights[:, i] * slots.basis[i] for i in range(directions))
+            turned: Any = sum(weights[:, i] * slots.basis[i] for i in range(directions))
             turned = turned.reshape(-1, *turned.shape[2:])
             mean = jnp.concatenate([turned + 0.3 * mean[: len(turned)], mean[len(turned) :]])
         return Effects(mean, jnp.exp(jnp.clip(2 * spread, -20, 10)))
@@ -122,16 +109,3 @@ class DynamicsNetwork(nn.Module):
 
 def _heads(kind: str) -> int:
     return OWN_EVENTS if kind == "own" else 1
-
-
-def draw_params(shapes: Any, rng: np.random.Generator) -> Any:
-    """First weights, drawn on the host: compiling a generator for each layer takes seconds."""
-
-    def draw(path: Any, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
-        layer, name = (entry.key for entry in path[-2:])
-        scale = (0.1 if layer == "last" else 1) * leaf.shape[1] ** -0.5
-        if name == "bias":
-            scale = 0 if layer == "last" else 0.3
-        return rng.normal(0, scale, leaf.shape).astype(np.float32)
-
-    return jax.tree.map_with_path(draw, shapes)

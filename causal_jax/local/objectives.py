@@ -6,22 +6,29 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.lax import stop_gradient
 
 from causal_jax.local import inference
-from causal_jax.local.causes import Networks
+from causal_jax.local.causes import Causes, Networks
 from causal_jax.local.features import Batch
 from causal_jax.local.networks import OWN_EVENTS
 
-HOLD = 0.15  # The share of training in which effects come to mean something, before g has a say.
-_UNEXPLAINED = 0.1  # In deviations of the change.
+# Whichever cause first explains a change keeps it for good, and an edge that is never on never
+# learns. So EM is entered in two stages, which end at these shares of the training.
+BLAME = 0.12  # Every candidate, wall and action is blamed for what the own term leaves.
+HOLD = 0.2  # Causes are inferred, but g may only raise the hunch.
+
+_UNEXPLAINED = 0.1  # Like the next two, in deviations of the change.
+_NOTABLE_EFFECT = 0.15
+_SHRINKAGE = 0.05
 
 
 class Lesson(NamedTuple):
     """The input of one update."""
 
     batch: Batch
-    noise: jax.Array  # [S, B], logistic
-    progress: jax.Array  # [B], the share of training that is done
+    noise: Any  # [S, B], logistic
+    progress: Any  # [B], the share of training that is done
 
 
 Metrics = dict[str, jax.Array]
@@ -30,25 +37,16 @@ Objective = Callable[[Networks, Any, Lesson], tuple[jax.Array, Metrics]]
 
 def stochastic_em(networks: Networks, params: Any, lesson: Lesson) -> tuple[jax.Array, Metrics]:
     """Infers the causes of each change, then fits f to that sample and g to the posterior."""
-    batch, candidates = lesson.batch, len(lesson.batch.valid)
-    hold = lesson.progress < HOLD
-    # Whichever kind of cause first explains a change keeps it for good. So during the hold, one
-    # object in four may have no parents, and only that one may have events of its own.
-    turn = jnp.arange(len(hold)) % 4
-    causes = networks(params, batch)
-    slot = jnp.arange(len(causes.valid))[:, None]
-    banned = jnp.where(turn == 1, slot < candidates, slot >= len(slot) - OWN_EVENTS)
-    causes = causes._replace(valid=causes.valid & ~(hold & banned))
-    active, log_odds = jax.lax.stop_gradient(causes).infer(batch.change, lesson.noise, hold)
+    batch, count = lesson.batch, len(lesson.batch.valid)
+    blame, hold = lesson.progress < BLAME, lesson.progress < HOLD
+    causes = _keep_own_events_apart(networks(params, batch), count, blame, hold)
+    size = jnp.sqrt((causes.effects.mean**2).sum(0) + 1e-4)
+    active, posterior = _expect(stop_gradient(causes), stop_gradient(size), lesson)
 
-    # An edge that is never on never learns, so another one in four blames all of its candidates
-    # for whatever it cannot explain. Rare changes are not yet weighted back down.
-    left = batch.change - causes.predict(active.at[:candidates].set(False))
-    blame = hold & (turn == 0) & (abs(left).max(0) > _UNEXPLAINED)
-    tried = active.at[:candidates].set(jnp.where(blame, batch.valid, active[:candidates]))
-    weight = jnp.where(hold, 1, batch.weight)
-    mean, variance = inference.total(causes.base, causes.effects, tried)
-    posterior = jax.nn.sigmoid(log_odds)
+    mean, variance = inference.total(causes.base, causes.effects, active)
+    # At first, keep the features that are easy to predict from drowning the others' gradients.
+    damping = stop_gradient(jnp.where(hold, jnp.sqrt(variance), 1))
+    mean = stop_gradient(mean) + damping * (mean - stop_gradient(mean))
 
     def mismatch(logits: jax.Array) -> jax.Array:
         loss = optax.sigmoid_binary_cross_entropy(logits, posterior[: len(logits)])
@@ -57,8 +55,34 @@ def stochastic_em(networks: Networks, params: Any, lesson: Lesson) -> tuple[jax.
     per_object = {
         "dynamics_loss": -inference.log_likelihood(batch.change[:, None] - mean, variance)[0],
         "graph_loss": mismatch(causes.logits),
-        "pair_loss": mismatch(causes.pair_logits),
-        "parents_per_object": active[:candidates].sum(0),
+        "parents_per_object": posterior[:count].sum(0),
     }
-    metrics = {name: (weight * value).mean() for name, value in per_object.items()}
-    return metrics["dynamics_loss"] + metrics["graph_loss"] + metrics.pop("pair_loss"), metrics
+    # Shrinking the effects hands whatever needs no cause back to the own term.
+    shrinkage = _SHRINKAGE * blame * (size * causes.valid).sum(0)
+    loss = per_object["dynamics_loss"] + per_object["graph_loss"] + mismatch(causes.pair_logits)
+    weight = jnp.where(hold, 1, batch.weight)  # Rare changes count in full at first.
+    metrics = {name: (batch.weight * value).mean() for name, value in per_object.items()}
+    return (weight * (loss + shrinkage)).mean(), metrics
+
+
+def _expect(causes: Causes, size: jax.Array, lesson: Lesson) -> tuple[jax.Array, jax.Array]:
+    """The causes that f is fitted with, and the probabilities that g is fitted to: `[S, B]`."""
+    batch, blame = lesson.batch, lesson.progress < BLAME
+    held = jnp.maximum(causes.logits, causes.hunch)
+    prior = causes._replace(logits=jnp.where(lesson.progress < HOLD, held, causes.logits))
+    active, log_odds = prior.infer(batch.change, lesson.noise)
+
+    unexplained = abs(batch.change - causes.base.mean[:, 0]).max(0) > _UNEXPLAINED
+    active = jnp.where(blame, unexplained & causes.valid, active)
+    # EM prunes causes far better than it grows them, so g starts from every notable effect.
+    log_odds = jnp.where(blame, 4 * jnp.log(size / _NOTABLE_EFFECT), log_odds)
+    return active, jax.nn.sigmoid(log_odds) * causes.valid
+
+
+def _keep_own_events_apart(causes: Causes, count: int, blame: jax.Array, hold: jax.Array) -> Causes:
+    """During the hold, own events learn only on one object in eight, which gets no parents."""
+    slot = jnp.arange(len(causes.valid))[:, None]
+    alone = hold & ~blame & (jnp.arange(len(hold)) % 8 == 0)
+    banned = jnp.where(alone, slot < count, hold & (slot >= len(slot) - OWN_EVENTS))
+    base = jax.tree.map(lambda term: jnp.where(alone, stop_gradient(term), term), causes.base)
+    return causes._replace(valid=causes.valid & ~banned, base=base)

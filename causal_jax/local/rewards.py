@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from causal_jax.local.features import join
-from causal_jax.local.learner import ADAM, trapezoid
-from causal_jax.local.networks import Dense, draw_params
 from causal_jax.training.devices import training_devices
+from causal_jax.training.layers import Dense, draw_params, join
 from causal_jax.training.loop import CHUNK, Trainer
+from causal_jax.training.optimizers import ADAM, trapezoid
 
 _WIDTH, _RATE, _OBJECTS_IN_BATCH = 48, 6e-3, 512
 

@@ -155,9 +155,13 @@ class Schema:
             then = np.maximum(step - lag, 0), group, place
             return states[then], present[then] & (step >= lag)
 
-        after, usable = lagged(-1)
-        change = np.where(usable[:, None], after - estimate[here], 0)
         extras = [kinds[episodes[group], place, None] == np.arange(len(self.type_names))]
+        # A jumpy feature may be noisy, or really jump. Without physics to tell, show it both ways.
+        state, jumpy = estimate[here], [i for i in self.layout.other if self.tracker.memory[i]]
+        extras.append(state[:, jumpy])
+        state[:, jumpy] = lagged(0)[0][:, jumpy]
+        after, usable = lagged(-1)
+        change = np.where(usable[:, None], after - state, 0)
         if self.layout.position and not self.layout.velocity:
             usable &= lagged(1)[1]
         for lag in range(self.history):
@@ -171,7 +175,7 @@ class Schema:
             action = np.nan_to_num(data.actions[tuple(index.T[: data.actions.ndim - 1])])
         return Scenes(
             seen=Observations(
-                estimate[here], flight[here], np.concatenate(extras, -1, dtype=np.float32), action
+                state, flight[here], np.concatenate(extras, -1, dtype=np.float32), action
             ),
             senders=np.where(near == NOBODY, NOBODY, row[frame[:, None], near]),
             change=change,
@@ -219,7 +223,7 @@ def fit_schema(
     )
     present = data.presence[episodes] & in_training[..., None]
     states = data.states[episodes]
-    origin = np.median(states[present], 0).astype(np.float64)
+    origin = np.median(states[present].astype(np.float64), 0)
     origin[list(layout.velocity)] = 0
     frames, size = states.shape[1], states.shape[-1]
     tracker = fit_tracker(

@@ -8,7 +8,7 @@ from causal_jax.data.trajectories import Trajectories
 
 
 def precision_recall(right: float, predicted: float, found: float, true: float) -> dict[str, float]:
-    """From counts of right and all predictions, and of found and all true edges. 0/0 counts as 1."""
+    """From counts of right and all predictions, and of found and all true edges."""
     precision = right / predicted if predicted else float(not true)
     recall = found / true if true else float(not predicted)
     f1 = 2 * precision * recall / (precision + recall) if precision + recall else 0.0

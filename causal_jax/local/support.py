@@ -52,7 +52,7 @@ class Support:
         ):
             require(
                 trained[0] - room <= found[0] and found[1] <= trained[1] + room,
-                "{} runs from {:.6g} to {:.6g}, far outside the trained range of {:.6g} to {:.6g}".format(
+                "{} runs from {:.6g} to {:.6g}, far outside the trained {:.6g} to {:.6g}".format(
                     name, *(found + shift), *(trained + shift)
                 )
                 + _ADVICE,

@@ -63,7 +63,12 @@ def residuals(
     )
     with_edges, without_edges, swapped = ((pool.change - p)[usable] for p in predictions)
     return Residuals(
-        with_edges, without_edges, swapped, found.any(1)[usable], drivers[usable], frame[usable]
+        with_edges,
+        without_edges,
+        swapped,
+        np.asarray(found[usable].any(1)),
+        drivers[usable],
+        frame[usable],
     )
 
 
@@ -131,8 +136,8 @@ def _decide(
     ):
         return "common_cause", (
             "Signs of a common cause, such as wind or camera shake, in place of interaction: the "
-            f"objects' surprises are correlated ({shared_error_without_edges.value:.2f}), and edges "
-            "add nothing to what the whole frame shares."
+            f"objects' surprises are correlated ({shared_error_without_edges.value:.2f}), and "
+            "edges add nothing to what the whole frame shares."
         )
     if helps:
         besides = " What is left is shared by the objects, so a common cause may act as well."

@@ -81,7 +81,7 @@ def _to_pixels(position: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 
 def _radius(points: np.ndarray, present: np.ndarray) -> float:
-    """Sizes are not in the data, so objects are drawn as large as they can be and rarely overlap."""
+    """Sizes are not in the data, so objects are drawn just small enough to rarely overlap."""
     crowds = (frame[here] for frame, here in zip(points, present, strict=True) if here.sum() > 1)
     gaps = [spatial.KDTree(crowd).query(crowd, [2])[0] for crowd in crowds]
     half = np.quantile(np.concatenate(gaps), 0.02) / 2 if gaps else 10

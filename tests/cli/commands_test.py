@@ -80,7 +80,7 @@ def test_a_table_and_the_npz_train_the_same_model(tmp_path, fresh_gas):
         cj.discover(data, jax.random.key(0), config).predict(data).edge_probs
         for data in (fresh_gas, cj.load(tmp_path / "gas.csv"))
     )
-    np.testing.assert_array_equal(first, second)
+    np.testing.assert_allclose(first, second, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ def test_names_gaps_and_absences(read):
         "\n".join([HEADER, *ROWS[::-1]]),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
+        CLEAN.replace("70,ant 2", "70,ant\xa02"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ";").replace(".", ",").replace("1000,", "1.000,"),
         CLEAN.replace("1000.75", '"1,000.75"'),
@@ -84,6 +85,7 @@ def test_parquet(read, tmp_path):
         (CLEAN.replace(",y", ",X"), "two columns called"),
         ("frame;object;x\n0;a;1,234\n1;a;2,345\n", "decimal or a thousands comma"),
         ("\n".join([HEADER, *ROWS[:2]]), "one frame"),
+        (CLEAN.replace("70,ant 2", "70,Ant 2"), "may be one name"),
         (HEADER, "no rows"),
     ],
 )

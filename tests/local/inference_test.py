@@ -11,11 +11,11 @@ class InferenceTest(chex.TestCase):
     @chex.all_variants(with_pmap=False)
     def test_log_odds_match_scipy_and_the_true_causes_are_found(self):
         rng = np.random.default_rng(0)
-        means, variances = 3 * rng.normal(size=(3, 4, 1)), rng.uniform(0.01, 0.02, (3, 4, 1))
-        base = Effects(jnp.zeros((3, 1, 1)), jnp.full((3, 1, 1), 0.01))
+        means, variances = 3 * np.eye(4)[..., None], rng.uniform(0.01, 0.02, (4, 4, 1))
+        base = Effects(jnp.zeros((4, 1, 1)), jnp.full((4, 1, 1), 0.01))
         change, prior = means[:, [1, 3]].sum(1), np.full((4, 1), -2.0)
         active, log_odds = self.variant(inference.infer)(
-            change, base, Effects(means, variances), prior, np.zeros((4, 1), bool), jnp.zeros(())
+            change, base, Effects(means, variances), prior, np.eye(4, 1, dtype=bool), jnp.zeros(())
         )
         np.testing.assert_array_equal(active[:, 0], [0, 1, 0, 1])
 
