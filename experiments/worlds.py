@@ -52,6 +52,7 @@ CASES = {
     "2000_transitions": Case(envs.HardSpheres(), episodes=10),
     "5_to_10000_discs": Case(envs.HardSpheres(5), test_world=envs.HardSpheres(10_000)),
     "no_interaction": Case(envs.Drifters()),
+    "constant_kicks": Case(envs.Drifters(kick_rate=1.0, speed=0.5), episodes=100),
     "wind": Case(envs.Drifters(wind=2.0)),
 }
 
@@ -80,6 +81,7 @@ def best_distance_f1(data: cj.Trajectories, model: cj.Model) -> float | None:
     true = data.true_edges()
     if not layout.position or true is None or not len(true):
         return None
+    data = data.replace(graphs=None, edges=true)
     frames, pairs = data.live, []
     for scenes in model.schema.scenes(data, frames, min(data.num_objects - 1, 14)):
         effects = np.repeat(scenes.index, scenes.senders.shape[1], axis=0)

@@ -16,7 +16,9 @@ from causal_jax.training.layers import draw_params
 # Effects far below this variance are not worth an edge. Without it, edges are switched on to patch
 # the own term's small errors.
 VARIANCE_FLOOR = 1e-3
-PRICE = 0.2  # In nats, for each cause: an edge that explains nothing fades away.
+# In nats, for each cause, so that an edge that explains nothing fades. It must exceed what a spare
+# term gains by bending the Student-t towards Gaussian noise.
+PRICE = 0.5
 MAX_LOGIT = 12.0  # Evidence can always overrule g.
 NEVER = -1e4
 
