@@ -35,7 +35,7 @@ def simulate(
     count = env.num_objects
     per_object = 4 * len(env.feature_names) + count * (count <= MAX_DENSE_OBJECTS)
     require_room(
-        (episodes, steps + 1, count), per_object, "these episodes", "simulate fewer at a time"
+        (episodes, steps + 1, count), per_object, "these episodes", "simulate fewer, or to a folder"
     )
     if isinstance(env, MujocoBalls):
         record, tile = _record_engine, 1

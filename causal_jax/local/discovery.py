@@ -78,9 +78,11 @@ def _train(
     limits, frame = support.ranges(scenes.seen), scenes.frame
     pool = Pool.encode(scenes, encoding, encoding.extent)
     del scenes
+    needs_more = False
 
     def widen(candidates: int) -> Pool:
-        candidates = min(candidates, corpus.crowd - 1)
+        nonlocal needs_more
+        needs_more, candidates = True, min(candidates, corpus.crowd - 1)
         if candidates <= pool.candidates:
             return pool
         return Pool.encode(corpus.sample(candidates, rng)[0], encoding, encoding.extent)
@@ -109,7 +111,8 @@ def _train(
             inset=None if corpus.corners is None else encoding.extent - corpus.corners,
         ),
         params=state.params,
-        candidates=trained_on.candidates,
+        # If even the farthest object mattered, so may further ones in a larger crowd.
+        candidates=max(trained_on.candidates, _FIRST_CANDIDATES * needs_more),
         reward_model=reward_model,
         curves=curves,
         parts=parts,
@@ -129,7 +132,8 @@ def _reach(pool: Pool, encoding: Encoding) -> float:
 
 def _choose_chains(model: Model, corpus: Corpus) -> Model:
     """Follows chains within a step if that predicts the training data clearly better."""
-    if not model.schema.layout.velocity or model.candidates > _MOST_CANDIDATES_FOR_CHAINS:
+    trained = min(model.candidates, corpus.crowd - 1)
+    if not model.schema.layout.velocity or trained > _MOST_CANDIDATES_FOR_CHAINS:
         return model
     file = int(np.argmax([train.sum() for train in corpus.train]))
     data, train = corpus.files[file], corpus.train[file]
@@ -139,7 +143,9 @@ def _choose_chains(model: Model, corpus: Corpus) -> Model:
         outlooks = candidate.outlooks(data, train & first, extrapolate=True)
         return sum(np.square((o.change - o.pool.change)[o.pool.usable]).sum() for o in outlooks)
 
-    chained = model.replace(chains=True)
+    chained = model.replace(
+        chains=True, candidates=min(model.candidates, _MOST_CANDIDATES_FOR_CHAINS)
+    )
     return chained if error(chained) < 0.95 * error(model) else model
 
 

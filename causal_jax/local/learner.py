@@ -96,7 +96,9 @@ class Learner:
         """Weights of the best model with no edges. Starting from `state` makes it a fair rival."""
         left = np.linspace(1, 0, self.chunks[-1] * CHUNK).reshape(-1, CHUNK)
         alone = pool.with_senders(np.broadcast_to(np.int32(NOBODY), pool.senders.shape))
-        return self._train(state, alone, sampling.surprise(pool), 1 + 0 * left, 0.3 * left).params
+        return self._train(
+            state, alone, sampling.surprise(pool), np.ones_like(left), 0.3 * left
+        ).params
 
     def _train(
         self,

@@ -178,9 +178,9 @@ class Model:
 
         if frames is None:
             frames = np.ones((data.num_episodes, data.num_steps), bool)
-        width = self.candidates + _CHAIN_CANDIDATES * self.chains
-        if not self.schema.layout.position and self.config.candidates is None:
-            width = max(1, data.num_objects - 1)
+        width = max(1, data.num_objects - 1)
+        if self.schema.layout.position:
+            width = min(width, self.candidates + _CHAIN_CANDIDATES * self.chains)
         return map_on_cores(look, self.schema.scenes(data, frames, width))
 
     def rewards(self, outlook: Outlook) -> np.ndarray:

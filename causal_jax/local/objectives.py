@@ -9,14 +9,14 @@ import optax
 from jax.lax import stop_gradient
 
 from causal_jax.local import inference
-from causal_jax.local.causes import Causes, Networks
+from causal_jax.local.causes import PRICE, Causes, Networks
 from causal_jax.local.features import Batch
 from causal_jax.local.networks import OWN_EVENTS
 
 # Whichever cause first explains a change keeps it for good, and an edge that is never on never
 # learns. So EM is entered in two stages, which end at these shares of the training.
 BLAME = 0.12  # Every candidate, wall and action is blamed for what the own term leaves.
-HOLD = 0.2  # Causes are inferred, but g may only raise the hunch.
+HOLD = 0.2  # Causes are inferred free of their price, and g may only raise the hunch.
 
 _UNEXPLAINED = 0.1  # Like the next two, in deviations of the change.
 _NOTABLE_EFFECT = 0.15
@@ -68,7 +68,7 @@ def stochastic_em(networks: Networks, params: Any, lesson: Lesson) -> tuple[jax.
 def _expect(causes: Causes, size: jax.Array, lesson: Lesson) -> tuple[jax.Array, jax.Array]:
     """The causes that f is fitted with, and the probabilities that g is fitted to: `[S, B]`."""
     batch, blame = lesson.batch, lesson.progress < BLAME
-    held = jnp.maximum(causes.logits, causes.hunch)
+    held = jnp.maximum(causes.logits, causes.hunch) + PRICE
     prior = causes._replace(logits=jnp.where(lesson.progress < HOLD, held, causes.logits))
     active, log_odds = prior.infer(batch.change, lesson.noise)
 

@@ -20,11 +20,11 @@ AGENTS = {
     "observational": Kind("observational", False, 300_000),
     "long_observational": Kind("observational", False, 300_000, info_steps=19),
     "active_conditional": Kind("conditional", True, 500_000),
-    "random_conditional": Kind("conditional", False, 400_000),
+    "random_conditional": Kind("conditional", False, 1_300_000),
     "active_interventional": Kind("interventional", True, 100_000),
     "random_interventional": Kind("interventional", False, 250_000),
     "active_counterfactual": Kind("counterfactual", True, 200_000),
-    "random_counterfactual": Kind("counterfactual", False, 250_000),
+    "random_counterfactual": Kind("counterfactual", False, 500_000),
 }
 ARCHITECTURES = ("pairs", "lstm")
 
