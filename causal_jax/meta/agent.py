@@ -19,7 +19,7 @@ from causal_jax.meta.config import AgentConfig
 from causal_jax.meta.episodes import Player
 from causal_jax.meta.models import RandomModels, Sampler, require_both_splits
 from causal_jax.meta.networks import Lstm, Network, PairNetwork
-from causal_jax.meta.quiz import Observation, Quiz
+from causal_jax.meta.quiz import INTERVENING, Observation, Quiz
 from causal_jax.training.devices import training_devices
 from causal_jax.training.layers import draw_params
 from causal_jax.training.loop import CHUNK, Metrics, Trainer
@@ -61,9 +61,9 @@ class Agent:
     @property
     def player(self) -> Player:
         network, width, *_ = _ARCHITECTURES[self.config.architecture]
-        return Player(
-            network(self.num_visible, self.config.width or width), self.config.kind.active
-        )
+        kind = self.config.kind
+        built = network(self.num_visible, self.config.width or width, kind.mode in INTERVENING)
+        return Player(built, kind.active)
 
     def quiz(self, models: Sampler | None = None) -> Quiz:
         """The quiz that it takes, on `models` or the paper's."""

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from causal_jax.meta.models import NOISE, RandomModels
-from causal_jax.meta.quiz import CUE, PROBE, Quiz
+from causal_jax.meta.quiz import CUE, INTERVENING, PROBE, Quiz
 
 _MOST_NODES = 5  # Six have some 600 million labelled graphs.
 
@@ -83,7 +83,7 @@ def _expect(
 ) -> jax.Array:
     size = values.shape[1]
     probed = jax.nn.one_hot(probes, size)  # [S, V]
-    free = 1 - probed if mode in ("interventional", "counterfactual") else jnp.ones((1, size))
+    free = 1 - probed if mode in INTERVENING else jnp.ones((1, size))
     explained = sum(values[:, i, None, None] * graphs.weights[i] for i in range(size))
     residuals = (values[..., None] - explained) * free[..., None] / NOISE  # [S, V, G]
 

@@ -22,7 +22,7 @@ AGENTS = {
     "active_conditional": Kind("conditional", True, 500_000),
     "random_conditional": Kind("conditional", False, 1_300_000),
     "active_interventional": Kind("interventional", True, 100_000),
-    "random_interventional": Kind("interventional", False, 250_000),
+    "random_interventional": Kind("interventional", False, 300_000),
     "active_counterfactual": Kind("counterfactual", True, 200_000),
     "random_counterfactual": Kind("counterfactual", False, 500_000),
 }

@@ -9,17 +9,18 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from causal_jax.meta.quiz import Observation
+from causal_jax.meta.quiz import PROBE, Observation
 from causal_jax.training.layers import Dense, join
 
 _SCALE = 5.0  # Of values and rewards.
 
 
 class Network(nn.Module):
-    """A recurrent agent for V visible nodes."""
+    """A recurrent agent for V visible nodes, whose probes set a node if it `intervenes`."""
 
     num_visible: int
     width: int
+    intervenes: bool = False
 
     def start(self, batch: int) -> Any:
         """An empty memory."""
@@ -109,6 +110,11 @@ class PairNetwork(Network):
         (a, b), (x, y) = _ends(probed), _ends(observation.values)
         # Noise of a tenth matters beside values of five, so every quantity comes at two scales.
         fine = jnp.arcsinh(_SCALE * join(x, y, x - y, x + y))
+        if self.intervenes:
+            # Effects pile up in multiples of the probe. What is left over is noise, and how that
+            # is correlated tells of the nodes that were never tried.
+            u, w = _ends(observation.values - PROBE * jnp.round(observation.values / PROBE))
+            fine = join(fine, jnp.arcsinh(_SCALE * join(u, w, u - w, u + w)))
         coarse = join(x, y, a * y, b * x) / _SCALE
         features = join(
             a, b, _diagonal(self.num_visible), fine / 2, jnp.minimum(fine**2, 9) / 3, 2 * coarse

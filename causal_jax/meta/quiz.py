@@ -15,7 +15,8 @@ from causal_jax import scm
 from causal_jax.data.errors import require
 from causal_jax.meta.models import RandomModels, Sampler, Split, draw
 
-MODES = ("observational", "conditional", "interventional", "counterfactual")
+INTERVENING = ("interventional", "counterfactual")
+MODES = ("observational", "conditional", *INTERVENING)
 PROBE, CUE, PENALTY = 5.0, -5.0, -10.0
 
 
@@ -122,7 +123,7 @@ class Quiz:
         if self.mode == "conditional":
             assert isinstance(model, scm.LinearGaussian)
             model = model.given(node, PROBE)
-        elif self.mode != "observational":
+        elif self.mode in INTERVENING:
             model = model.do(node, PROBE)
         noise = model.sample_noise(key)
         state = dataclasses.replace(state, noise=noise)
