@@ -62,6 +62,7 @@ class LinearGaussian(SCM):
             noise_factor=self.noise_factor - gain[:, None] * loading,
         )
 
+    @jax.jit
     def given_all(self, values: ArrayLike) -> Self:
         """The model after seeing `values [n]`, with NaN for the nodes that were not seen."""
         seen = jnp.asarray(values)

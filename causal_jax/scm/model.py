@@ -83,6 +83,7 @@ class SCM:
         """`[n]`, all the randomness of one sample."""
         return self.noise(key, (self.num_nodes,))
 
+    @jax.jit  # Or the loop would be compiled anew on every plain call.
     def solve(self, noise: ArrayLike) -> jax.Array:
         """The values `[n]` that `noise [n]` leads to."""
         noise = jnp.asarray(noise)

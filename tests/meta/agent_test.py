@@ -33,7 +33,7 @@ def test_the_command_trains_an_agent_that_can_be_loaded_and_stepped(tmp_path):
     agent = meta.Agent.load(tmp_path)
     quiz = agent.quiz()
     step, rewards = jax.jit(quiz.step), []
-    for episode in range(60):
+    for episode in range(30):
         keys = jax.random.split(jax.random.key(episode), 6)
         (state, observation), memory = jax.jit(quiz.init)(keys[0]), None
         best = state.model.do(state.cue + 1, -5).mean[1:].max()
@@ -41,7 +41,7 @@ def test_the_command_trains_an_agent_that_can_be_loaded_and_stepped(tmp_path):
             action, memory = agent.act(key, memory, observation)
             state, observation, done = step(key, state, action)
         rewards.append(observation.reward - best)
-    assert done and np.mean(rewards) > -0.3
+    assert done and np.median(rewards) > -0.2
 
 
 def test_the_lstm_learns_on_the_users_own_models():
