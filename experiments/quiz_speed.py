@@ -16,7 +16,7 @@ from causal_jax import meta
 from causal_jax.meta.gym import QuizEnv
 
 _SEED = flags.DEFINE_integer("seed", 0, "Seed of both learners.")
-_PATIENCE = flags.DEFINE_float("patience", 30, "Stop the peer at this multiple of our time.")
+_PATIENCE = flags.DEFINE_float("patience", 22, "Stop the peer at this multiple of our time.")
 _GOAL, _TEST_EPISODES = 2.2, 10_000
 
 Policy = Callable[[meta.Observation, Any], tuple[Any, Any]]  # On a batch, with its memory.

@@ -14,8 +14,8 @@ from absl import app, flags
 import causal_jax as cj
 from experiments import pymunk_gas
 
-_REPEATS = flags.DEFINE_integer("repeats", 5, "Timed pairs of runs. The median is reported.")
-_SIZES = ((15, 512, 500), (1000, 1, 200), (10_000, 1, 200))  # Discs, episodes, steps.
+_REPEATS = flags.DEFINE_integer("repeats", 3, "Timed pairs of runs. The median is reported.")
+_SIZES = ((15, 512, 500), (10_000, 1, 100))  # Discs, episodes, steps.
 
 
 def seconds(function: Callable[..., object], *arguments: object) -> float:

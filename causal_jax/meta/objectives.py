@@ -14,6 +14,7 @@ Loss = tuple[jax.Array, dict[str, jax.Array]]
 
 _DISCOUNT, _VALUE_COST = 0.93, 0.05
 _ANSWER_TEMPERATURE = 3.0
+_RANDOM_PROBES = 0.15  # The share of training before the probes start to learn.
 
 
 def actor_critic(
@@ -47,7 +48,8 @@ def paired_values(
     answer = jax.random.categorical(answer_key, episodes.scores / _ANSWER_TEMPERATURE, axis=0)
     error = ((_pick(episodes.scores, answer) - _pick(episodes.outcome, answer)) ** 2).mean()
     expected = episodes.scores.max(0)
-    advantage = expected - jnp.roll(expected, len(tasks) // 2)
+    # Until its expectations mean something, they could lock it into repeating one probe.
+    advantage = (expected - jnp.roll(expected, len(tasks) // 2)) * (left < 1 - _RANDOM_PROBES)
     policy = _policy_loss(episodes.probe_logits, episodes.probes, advantage, 0.01 * left)
     greedy = _pick(episodes.outcome, episodes.scores.argmax(0)).mean()  # For the curve only.
     return error + policy, {"reward": greedy, "value_error": error}
