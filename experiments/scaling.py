@@ -13,7 +13,7 @@ import causal_jax as cj
 from experiments.simulator_speed import seconds
 
 _MODEL = flags.DEFINE_string("model", None, "Folder of a model of the gas.")
-_STEPS, _REPEATS = 100, 3
+_STEPS, _REPEATS = 60, 3
 
 
 def per_frame(model: cj.Model, count: int) -> np.ndarray:

@@ -121,7 +121,7 @@ def table(report: dict[str, dict[str, Any]]) -> str:
         mse = [run["velocity_mse_ratio"] for run in runs if "velocity_mse_ratio" in run]
         cells = [
             f"`{name}`",
-            f"{share:.2%}",
+            f"{100 * share:.2g}%",
             *scores,
             f"{max(mse):.3f}" if mse else "",
             ", ".join(sorted({run["verdict"] for run in runs})),

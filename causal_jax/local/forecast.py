@@ -16,6 +16,7 @@ from causal_jax.local.pool import Pool
 from causal_jax.local.schema import ROWS_AT_ONCE
 
 _PAIRS_AT_ONCE = 2**13
+_PADDING = 1024  # Large frames are padded to a multiple of this, so that few sizes compile.
 
 
 class Forecast(NamedTuple):
@@ -57,7 +58,7 @@ class Forecaster:
         rows = np.arange(len(pool.objects)) if rows is None else rows
         size = max(32, _PAIRS_AT_ONCE // pool.candidates)
         if self.units is not None:
-            size = -(-len(rows) // ROWS_AT_ONCE) * ROWS_AT_ONCE
+            size = max(ROWS_AT_ONCE, -(-len(rows) // _PADDING) * _PADDING)
         near = pool.with_senders(pool.senders[:, :direct])
         params = jax.device_put(self.params)
         parts = []
