@@ -56,7 +56,7 @@ def time_peer(seed: int, limit: float) -> tuple[float, float]:
     from sb3_contrib import RecurrentPPO
     from stable_baselines3.common.env_util import make_vec_env
 
-    # The paper's LSTM. With 64 environments and large minibatches it trains faster than by default.
+    # The paper's LSTM and discount. The other settings are untuned.
     peer = RecurrentPPO(
         "MlpLstmPolicy",
         make_vec_env(QuizEnv, n_envs=64, seed=seed),
