@@ -15,7 +15,7 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     packages=find_packages(include=["causal_jax*"]),
-    package_data={"causal_jax": ["py.typed"]},
+    package_data={"causal_jax": ["py.typed", "plots/page.html"]},
     python_requires=">=3.11",
     install_requires=[
         "absl-py>=2.1",
@@ -26,10 +26,14 @@ setup(
         # high-rank ones, and 0.11.1 to make scan quadratic.
         "jax>=0.10.1,!=0.10.2,!=0.11.0,!=0.11.1",
         "jaxlib>=0.10.1,!=0.10.2,!=0.11.0,!=0.11.1",
+        "filelock>=3.13",
         "matplotlib>=3.9",
+        "networkx>=3.4",
         "numpy>=2.0",
         "optax>=0.2.6",
+        "orbax-checkpoint>=0.11.20",
         "pillow>=10.4",
+        "platformdirs>=4.0",
         "scipy>=1.13",
         "tqdm>=4.66",
     ],

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from causal_jax import envs, meta, plots, scm
+    from causal_jax import control, envs, meta, plots, scm
     from causal_jax.data.columns import Columns
     from causal_jax.data.errors import InputError
     from causal_jax.data.files import Folder, load, save
@@ -15,9 +15,12 @@ if TYPE_CHECKING:
     from causal_jax.local.config import DiscoverConfig
     from causal_jax.local.discovery import discover
     from causal_jax.local.evaluation import evaluate
-    from causal_jax.local.learner import Parts
     from causal_jax.local.model import Model, Prediction
+    from causal_jax.local.parts import Parts
     from causal_jax.local.storage import load_model, save_model
+    from causal_jax.training.cache import enable_compilation_cache
+    from causal_jax.training.checkpoints import Checkpoints
+    from causal_jax.training.devices import over_seeds
 
 # Names load on first use, so that `causal-jax --help` does not wait for JAX.
 _HOMES = {
@@ -29,11 +32,14 @@ _HOMES = {
     "local.config": ["DiscoverConfig"],
     "local.discovery": ["discover"],
     "local.evaluation": ["evaluate"],
-    "local.learner": ["Parts"],
+    "local.parts": ["Parts"],
     "local.model": ["Model", "Prediction"],
     "local.storage": ["load_model", "save_model"],
+    "training.cache": ["enable_compilation_cache"],
+    "training.checkpoints": ["Checkpoints"],
+    "training.devices": ["over_seeds"],
 }
-_PACKAGES = ["envs", "meta", "plots", "scm"]
+_PACKAGES = ["control", "envs", "meta", "plots", "scm"]
 __all__ = sorted([*_PACKAGES, *(name for names in _HOMES.values() for name in names)])
 
 

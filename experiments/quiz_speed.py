@@ -19,6 +19,29 @@ _SEED = flags.DEFINE_integer("seed", 0, "Seed of both learners.")
 _PATIENCE = flags.DEFINE_float("patience", 22, "Stop the peer at this multiple of our time.")
 _GOAL, _TEST_EPISODES = 2.2, 10_000
 
+# Copies of the environment, and settings. The second has the paper's LSTM and discount.
+_PEERS: dict[str, tuple[int, dict[str, Any]]] = {
+    "defaults": (8, {}),
+    "batched": (
+        64,
+        {
+            "n_steps": 10,
+            "batch_size": 320,
+            "n_epochs": 4,
+            "learning_rate": 3e-3,
+            "gamma": 0.93,
+            "ent_coef": 0.05,
+            "vf_coef": 0.05,
+            "policy_kwargs": {
+                "lstm_hidden_size": 192,
+                "net_arch": [],
+                "shared_lstm": True,
+                "enable_critic_lstm": False,
+            },
+        },
+    ),
+}
+
 Policy = Callable[[meta.Observation, Any], tuple[Any, Any]]  # On a batch, with its memory.
 
 
@@ -51,28 +74,18 @@ def time_ours(seed: int) -> tuple[float, float]:
     return spent, reward
 
 
-def time_peer(seed: int, limit: float) -> tuple[float, float]:
+def time_peer(name: str, seed: int, limit: float) -> tuple[float, float]:
     """Trains until it gets there or `limit` seconds pass. Scoring is off the clock."""
     from sb3_contrib import RecurrentPPO
     from stable_baselines3.common.env_util import make_vec_env
 
-    # The paper's LSTM and discount. The other settings are untuned.
-    peer = RecurrentPPO(
-        "MlpLstmPolicy",
-        make_vec_env(QuizEnv, n_envs=64, seed=seed),
-        n_steps=20,
-        batch_size=320,
-        n_epochs=4,
-        learning_rate=1e-3,
-        gamma=0.93,
-        ent_coef=0.01,
-        policy_kwargs={"lstm_hidden_size": 192, "shared_lstm": True, "enable_critic_lstm": False},
-        seed=seed,
-    )
+    copies, settings = _PEERS[name]
+    envs = make_vec_env(QuizEnv, n_envs=copies, seed=seed)
+    peer = RecurrentPPO("MlpLstmPolicy", envs, seed=seed, **settings)
     spent, best = 0.0, -np.inf
     while best < _GOAL and spent < limit:
         start = time.perf_counter()
-        peer.learn(64_000, reset_num_timesteps=False)
+        peer.learn(10_240, reset_num_timesteps=False)
         spent += time.perf_counter() - start
         reward = score(
             lambda seen, memory: peer.predict(np.asarray(seen.vector()), memory, deterministic=True)
@@ -88,11 +101,10 @@ def time_peer(seed: int, limit: float) -> tuple[float, float]:
 def main(_: list[str]) -> None:
     ours, reward = time_ours(_SEED.value)
     print(f"causal_jax: {reward:.3f} after {ours:.1f} s", flush=True)
-    theirs, reward = time_peer(_SEED.value, _PATIENCE.value * ours)
-    bound = "" if reward >= _GOAL else "more than "
-    print(
-        f"RecurrentPPO: at best {reward:.3f} in {theirs:.0f} s. Ratio: {bound}{theirs / ours:.1f}"
-    )
+    for name in _PEERS:
+        theirs, reward = time_peer(name, _SEED.value, _PATIENCE.value * ours)
+        ratio = f"{'' if reward >= _GOAL else 'more than '}{theirs / ours:.1f}"
+        print(f"RecurrentPPO, {name}: at best {reward:.3f} in {theirs:.0f} s. Ratio: {ratio}")
 
 
 if __name__ == "__main__":

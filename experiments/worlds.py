@@ -4,8 +4,7 @@ python -m experiments.worlds --out=DIR
 """
 
 import dataclasses
-import json
-import time
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from causal_jax import envs
 from causal_jax.data import outputs
 from causal_jax.data.layout import find_layout
 from causal_jax.local.scores import GraphScorer
-from experiments import pymunk_gas
+from experiments import pymunk_gas, runs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,17 +55,18 @@ CASES = {
     "wind": Case(envs.Drifters(wind=2.0)),
 }
 
-_OUT = flags.DEFINE_string("out", None, "Folder for report.json. Finished runs in it are kept.")
-_CASES = flags.DEFINE_list("cases", list(CASES), "Which cases.")
-_SEEDS = flags.DEFINE_integer("seeds", 3, "Seeds of each case, for the data and the learner.")
+
+def train(case: Case, seed: int, config: cj.DiscoverConfig) -> tuple[cj.Model, cj.Trajectories]:
+    """A model, and fresh episodes to score it on."""
+    data_key, test_key, key = jax.random.split(jax.random.key(seed), 3)
+    model = cj.discover(case.record(case.world, data_key, case.episodes, 200), key, config)
+    size = (1, 50) if case.test_world else (64, 200)
+    return model, case.record(case.test_world or case.world, test_key, *size)
 
 
 def run_case(case: Case, seed: int) -> dict[str, Any]:
     """Scores on fresh episodes, with the verdict of the run itself."""
-    data_key, test_key, key = jax.random.split(jax.random.key(seed), 3)
-    model = cj.discover(case.record(case.world, data_key, case.episodes, 200), key)
-    size = (1, 50) if case.test_world else (64, 200)
-    test = case.record(case.test_world or case.world, test_key, *size)
+    model, test = train(case, seed, cj.DiscoverConfig())
     return {
         **cj.evaluate(model, test),
         "verdict": model.report["verdict"],
@@ -102,49 +102,37 @@ def best_distance_f1(data: cj.Trajectories, model: cj.Model) -> float | None:
     return max(map(f1, np.quantile(distance(true), np.linspace(0.3, 1, 29))))
 
 
-def table(report: dict[str, dict[str, Any]]) -> str:
-    """Markdown, with the worst seed of each figure."""
-    lines = [
-        "| Case | True edges | F1 | Posterior | Distance | MSE | Verdict | Seconds |",
-        "|---" * 8 + "|",
-    ]
-    for name, by_seed in report.items():
-        runs = list(by_seed.values())
-        share = np.mean([run["true_edge_share"] for run in runs])
-        scores = [f"{max(run['edge_share'] for run in runs):.4%} of pairs linked", "", ""]
-        if share:
-            scores = [
-                f"{min(run.get('within_one_step', run)['f1'] for run in runs):.3f}",
-                f"{min(run['posterior']['f1'] for run in runs):.3f}",
-                f"{max(run['distance_f1'] for run in runs):.3f}" if runs[0]["distance_f1"] else "",
-            ]
-        mse = [run["velocity_mse_ratio"] for run in runs if "velocity_mse_ratio" in run]
-        cells = [
-            f"`{name}`",
-            f"{100 * share:.2g}%",
-            *scores,
-            f"{max(mse):.3f}" if mse else "",
-            ", ".join(sorted({run["verdict"] for run in runs})),
-            f"{max(run['seconds'] for run in runs):.0f}",
+def summarise(name: str, seeds: list[dict[str, Any]]) -> list[Any]:
+    """A row of the table, with the worst seed of each figure."""
+    share = runs.mean(seeds, "true_edge_share")
+    scores: list[Any] = [f"{max(run['edge_share'] for run in seeds):.4%} of pairs linked", "", ""]
+    if share:
+        scores = [
+            min(run.get("within_one_step", run)["f1"] for run in seeds),
+            min(run["posterior"]["f1"] for run in seeds),
+            max(run["distance_f1"] or "" for run in seeds),
         ]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
-
-
-def main(_: list[str]) -> None:
-    path = Path(str(_OUT.value)) / "report.json"
-    report = json.loads(path.read_text()) if path.exists() else {}
-    for seed in range(_SEEDS.value):
-        for name in _CASES.value:
-            if str(seed) not in report.get(name, {}):
-                start, result = time.perf_counter(), run_case(CASES[name], seed)
-                report.setdefault(name, {})[str(seed)] = result
-                outputs.write_json(path, report)
-                seconds = time.perf_counter() - start
-                print(f"{name}, seed {seed}: F1 {result['f1']:.3f}, {seconds:.0f} s", flush=True)
-    print(table(report))
+    return [
+        f"`{name}`",
+        f"{100 * share:.2g}%",
+        *scores,
+        max(run.get("velocity_mse_ratio", "") for run in seeds),
+        ", ".join(sorted({run["verdict"] for run in seeds})),
+        round(max(run["seconds"] for run in seeds)),
+    ]
 
 
 if __name__ == "__main__":
-    flags.mark_flag_as_required("out")
+    out = flags.DEFINE_string("out", None, "Folder. Finished runs in it are kept.", required=True)
+    cases = flags.DEFINE_list("cases", list(CASES), "Which cases.")
+    seeds = flags.DEFINE_integer("seeds", 3, "Seeds of each case.", lower_bound=1)
+
+    def main(_: list[str]) -> None:
+        jobs = {name: functools.partial(run_case, CASES[name]) for name in cases.value}
+        done = runs.finish(Path(out.value), jobs, seeds.value)
+        by_seed = {name: dict(enumerate(results)) for name, results in done.items()}
+        outputs.write_json(Path(out.value) / "report.json", by_seed)
+        header = ["Case", "True edges", "F1", "Posterior", "Distance", "MSE", "Verdict", "Seconds"]
+        print(runs.table(header, map(summarise, done, done.values())))
+
     app.run(main)

@@ -1,7 +1,20 @@
+import os
+import shutil
+import tempfile
+
 import jax
 import pytest
 
 import causal_jax as cj
+
+
+def pytest_configure(config):
+    # One fresh cache for all workers and subprocesses, and never the user's own.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    cj.enable_compilation_cache()
 
 
 def pytest_collection_modifyitems(items):

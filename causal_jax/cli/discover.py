@@ -1,6 +1,7 @@
 """`causal-jax discover`."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 from absl import flags
 
 from causal_jax import envs, plots
-from causal_jax.cli import options
-from causal_jax.data import files, outputs
+from causal_jax.cli import options, runs
+from causal_jax.data import files
 from causal_jax.data.columns import Columns
 from causal_jax.data.settings import setting
 from causal_jax.data.trajectories import Trajectories
@@ -19,16 +20,15 @@ from causal_jax.local import storage
 from causal_jax.local.config import DiscoverConfig
 from causal_jax.local.discovery import discover
 from causal_jax.local.model import Model
+from causal_jax.training.checkpoints import Checkpoints
 
-_RESULTS = (storage.FILE_NAME, "report.json", "curves.png", "episode.gif")
-_GIF_STEPS, _GIF_OBJECT_STEPS = 120, 100_000
+_FILES = (storage.FILE_NAME, "report.html", "episode.gif")
+_SHOWN_STEPS, _GIF_STEPS, _SHOWN_OBJECT_STEPS = 1000, 120, 100_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Job(options.Job):
+class Job(runs.Job):
     data: str | None = setting(None, "An .npz, CSV or Parquet file, or a folder. The gas if unset.")
-    out: str = options.required("Folder for the model, the report and the pictures.")
-    seed: int = options.seed()
 
 
 def define(values: flags.FlagValues) -> None:
@@ -38,29 +38,33 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     job, config = options.read(values, Job), options.read(values, DiscoverConfig)
-    key = jax.random.key(job.seed)
-    with outputs.new_folder(job.out, _RESULTS, job.overwrite) as folder:
-        if job.data is None:
-            data: Sequence[Trajectories] = [envs.simulate(envs.HardSpheres(), key)]
-        else:
-            data = files.open_data(job.data, options.read(values, Columns))
-        model = discover(data, key, config, progress=True)
-        storage.save_model(model, folder)
-        report = {**model.report, "seed": job.seed, "config": dataclasses.asdict(config)}
-        outputs.write_json(folder / "report.json", report)
-        plots.plot_curves(model.curves).savefig(folder / "curves.png", dpi=120)
-        _animate_held_out(folder / "episode.gif", model, data)
-    print(*_summary(model.report), f"Wrote {', '.join(_RESULTS)} to {job.out}", sep="\n")
+    read = functools.cache(lambda: files.open_data(str(job.data), options.read(values, Columns)))
+
+    def train(key: jax.Array, checkpoints: Checkpoints) -> runs.Trained:
+        data = [envs.simulate(envs.HardSpheres(), key)] if job.data is None else read()
+        model = discover(data, key, config, progress=True, checkpoints=checkpoints)
+        write = functools.partial(_write, model, *_held_out_episode(model, data))
+        report = {**model.report, "config": dataclasses.asdict(config)}
+        return runs.Trained(report, model.curves, _summary(model.report), write)
+
+    runs.run(job, _FILES, train)
 
 
-def _animate_held_out(path: Path, model: Model, parts: Sequence[Trajectories]) -> None:
+def _held_out_episode(
+    model: Model, parts: Sequence[Trajectories]
+) -> tuple[Trajectories, int, range]:
+    """The longest held-out stretch: its file, episode and steps."""
     episode, start, stop = max(model.report["held_out"], key=lambda span: span[2] - span[1])
     for data in parts:
         if episode < data.num_episodes:
             break
         episode -= data.num_episodes
-    length = np.clip(_GIF_OBJECT_STEPS // data.num_objects, 2, _GIF_STEPS)
-    steps = range(start, min(stop, start + length))
+    length = np.clip(_SHOWN_OBJECT_STEPS // data.num_objects, 2, _SHOWN_STEPS)
+    return data, episode, range(start, stop)[:length]
+
+
+def _write(model: Model, data: Trajectories, episode: int, steps: range, folder: Path) -> None:
+    storage.save_model(model, folder)
     frames = np.zeros((data.num_episodes, data.num_steps), bool)
     frames[episode, steps] = True
     found = [pairs for pairs, _ in model.edges(data, frames, extrapolate=True)]
@@ -68,7 +72,10 @@ def _animate_held_out(path: Path, model: Model, parts: Sequence[Trajectories]) -
     if (true := data.true_edges()) is not None:
         panels["true"] = true
     position = [model.schema.columns(data)[i] for i in model.schema.layout.position]
-    plots.animate(path, data, panels, position=position, episode=episode, steps=steps)
+    view: dict[str, Any] = {"position": position, "episode": episode}
+    plots.animate(folder / "episode.gif", data, panels, **view, steps=steps[:_GIF_STEPS])
+    text = model.report["verdict"], _summary(model.report)
+    plots.write_page(folder / "report.html", *text, model.curves, data, panels, **view, steps=steps)
 
 
 def _summary(report: dict[str, Any]) -> list[str]:

@@ -12,6 +12,7 @@ COMMANDS = {
     "simulate": "Record a world's trajectories, with the true graph of every step.",
     "discover": "Learn who acts on whom, and a world model, from trajectories.",
     "predict": "Apply a model: graphs and next states, or an edge list.",
+    "whatif": "Replay a recorded episode with one thing changed, and see whom it reaches.",
     "quiz": "Train a meta-RL agent on the causal quiz, and score it against exact ceilings.",
 }
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
@@ -36,11 +37,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         if extra := values([name, *arguments])[1:]:
             raise InputError(f"unexpected argument {extra[0]!r}; flags look like --name=value")
+        from causal_jax.training.cache import enable_compilation_cache  # It loads JAX.
+
+        enable_compilation_cache()
         command.run(values)
     except (InputError, flags.Error, OSError) as error:
         print("causal-jax: error:", *str(error).split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("causal-jax: interrupted; nothing was written", file=sys.stderr)
+        print("causal-jax: interrupted; run the same command to go on", file=sys.stderr)
         return 130
     return 0

@@ -1,6 +1,8 @@
 """`causal-jax simulate`."""
 
+import collections
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -8,15 +10,17 @@ from absl import flags
 
 from causal_jax import envs
 from causal_jax.cli import options
+from causal_jax.cli.hosts import Hosts
 from causal_jax.data import files, outputs
 from causal_jax.data.errors import require
 from causal_jax.data.settings import setting
+from causal_jax.data.trajectories import Trajectories
 
 _OBJECT_STEPS_IN_PART = 2**22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Job(options.Job):
+class Job(Hosts, options.Job):
     out: str = options.required("An .npz file, or a folder to fill with such files one at a time.")
     env: str = setting("hard_spheres", f"One of {', '.join(envs.WORLDS)}.")
     episodes: int = setting(256, "Number of episodes.", least=1)
@@ -40,20 +44,29 @@ def run(values: flags.FlagValues) -> None:
     known = {f.name for config in (Job, envs.Sensor, world) for f in dataclasses.fields(config)}
     for name in values:
         require(name in known or not values[name].present, f"{job.env} has no setting {name}")
+    job.connect()
     env, key = options.read(values, world), jax.random.key(job.seed)
-
-    def write(path: Path, first: int, episodes: int) -> None:
-        data = envs.simulate(env, key, episodes, job.steps, first_episode=first)
-        files.save(sensor(data, jax.random.fold_in(key, 2**31 + first)), path)
 
     suffix = Path(job.out).suffix.lower()
     require(suffix in ("", ".npz"), f"--out must end in .npz or name a folder, not {job.out}")
+    size = (
+        job.episodes if suffix else max(1, _OBJECT_STEPS_IN_PART // (job.steps * env.num_objects))
+    )
+
+    def parts() -> Iterator[Trajectories]:
+        for first in range(0, job.episodes, size):
+            episodes = min(size, job.episodes - first)
+            data = envs.simulate(env, key, episodes, job.steps, first_episode=first)
+            yield sensor(data, jax.random.fold_in(key, 2**31 + first))
+
+    if job.host > 0:
+        collections.deque(parts(), maxlen=0)  # It does its share, and the first host writes.
+        return
     if suffix:
         with outputs.new_file(job.out, job.overwrite) as path:
-            write(path, 0, job.episodes)
+            files.save(next(parts()), path)
     else:
-        size = max(1, _OBJECT_STEPS_IN_PART // (job.steps * env.num_objects))
         with outputs.new_folder(job.out, ["part-??????.npz"], job.overwrite) as folder:
-            for part, first in enumerate(range(0, job.episodes, size)):
-                write(folder / f"part-{part:06}.npz", first, min(size, job.episodes - first))
+            for part, data in enumerate(parts()):
+                files.save(data, folder / f"part-{part:06}.npz")
     print(f"Wrote {job.episodes} episodes of {job.steps} steps to {job.out}")

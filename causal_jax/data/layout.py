@@ -24,6 +24,15 @@ def fold(name: str) -> str:
     return name.strip().lower()
 
 
+def find_feature(names: Sequence[str] | None, size: int, feature: str | int) -> int:
+    """The index of one of `size` features. Unnamed features go by their index."""
+    known = [fold(name) for name in names or map(str, range(size))]
+    if not isinstance(feature, str) and 0 <= feature < size:
+        return feature
+    require(fold(str(feature)) in known, f"no feature is called {feature!r}; there are {known}")
+    return known.index(fold(str(feature)))
+
+
 def find_layout(
     names: Sequence[str] | None,
     size: int,
@@ -36,7 +45,7 @@ def find_layout(
     """
     known = [fold(name) for name in names or map(str, range(size))]
     for name in (*position, *velocity):
-        require(fold(name) in known, f"no feature is called {name!r}; there are {known}")
+        find_feature(names, size, name)
     axes = [fold(name) for name in position] or [axis for axis in "xyz" if axis in known]
     rates = [fold(name) for name in velocity]
     if not rates and all(f"v{axis}" in known for axis in axes):

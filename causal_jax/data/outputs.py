@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,14 @@ def new_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
         os.replace(scratch / path.name, path)
 
 
+def require_free(path: Path, results: Sequence[str], overwrite: bool) -> list[Path]:
+    """Raises unless results can go to the folder `path`, and returns those they would replace."""
+    found = [file for pattern in results for file in path.glob(pattern)]
+    require(overwrite or not found, f"{path} already holds a result; {_ASK}")
+    with _scratch(path):  # Better to find a read-only disk before the work than after.
+        return found
+
+
 @contextlib.contextmanager
 def new_folder(path: PathLike, results: Sequence[str], overwrite: bool = False) -> Iterator[Path]:
     """Gives a temporary folder, whose files move to `path` if the block succeeds.
@@ -53,17 +61,12 @@ def new_folder(path: PathLike, results: Sequence[str], overwrite: bool = False) 
     """
     path = Path(path)
 
-    def earlier() -> list[Path]:
-        found = [file for pattern in results for file in path.glob(pattern)]
-        require(overwrite or not found, f"{path} already holds a result; {_ASK}")
-        return found
-
-    earlier()
+    require_free(path, results, overwrite)
     with _scratch(path) as scratch:
         staged = scratch / "result"
         staged.mkdir()
         yield staged
-        stale = set(earlier())
+        stale = set(require_free(path, results, overwrite))
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             staged.rename(path)
@@ -78,3 +81,9 @@ def write_json(path: PathLike, figures: Any) -> None:
     """Replaces `path` atomically. NaN is an error, since JSON has none."""
     with new_file(path, overwrite=True) as staged:
         staged.write_text(json.dumps(figures, indent=1, allow_nan=False) + "\n")
+
+
+def write_json_lines(path: PathLike, rows: Iterable[Any]) -> None:
+    """The same, with a line for each row."""
+    with new_file(path, overwrite=True) as staged:
+        staged.write_text("".join(json.dumps(row, allow_nan=False) + "\n" for row in rows))

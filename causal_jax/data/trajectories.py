@@ -14,6 +14,7 @@ MAX_DENSE_OBJECTS = 128  # Above this, truth is an edge list.
 MAX_OBJECTS = 250_000
 MAX_FEATURES = 256
 MAX_BYTES = 4 * 2**30
+TRUTH = ("graphs", "edges", "action_graphs")  # The fields that are for scoring only.
 
 _NAMES = ("feature_names", "object_names", "episode_names", "type_names")
 _DTYPES = {
@@ -118,6 +119,32 @@ class Trajectories:
 
     def replace(self, **changes: Any) -> "Trajectories":
         return dataclasses.replace(self, **changes)
+
+    def numbers(self, episode: int) -> np.ndarray:
+        """`[T + 1]`, the user's number of each frame, or else its index."""
+        if self.frame_numbers is None:
+            return np.arange(self.num_steps + 1)
+        return self.frame_numbers[episode]
+
+    def names(self, episode: int) -> np.ndarray:
+        """`[T + 1, N]`, the user's name of whoever holds each place, or else its number."""
+        ids = np.arange(self.num_objects) if self.object_ids is None else self.object_ids[episode]
+        names = np.array(self.object_names, object)[ids] if self.object_names else ids.astype(str)
+        return np.broadcast_to(names.astype(object), self.states.shape[1:3])
+
+    def episode(self, index: int, steps: int) -> "Trajectories":
+        """The first `steps` of one episode, without any truth."""
+        one, lengths = slice(index, index + 1), dict.fromkeys(("actions", "rewards"), steps)
+        lengths |= dict.fromkeys(("states", "present", "object_ids", "frame_numbers"), steps + 1)
+        cut = {
+            name: x[one, : lengths[name]] for name, x in self.fields().items() if name in lengths
+        }
+        return self.replace(
+            **cut,
+            **dict.fromkeys(TRUTH),
+            types=self.types if self.types is None or self.types.ndim == 1 else self.types[one],
+            episode_names=self.episode_names and self.episode_names[one],
+        )
 
     def true_edges(self) -> np.ndarray | None:
         """The truth as `[K, 4]`, whichever way it is stored; None without any."""

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -79,8 +79,19 @@ class Env(World, abc.ABC):
         """Draws a first state, `[N, D]`."""
 
     @abc.abstractmethod
-    def step(self, key: jax.Array, state: jax.Array, action: jax.Array | None = None) -> Transition:
-        """Advances `state [N, D]` by one step."""
+    def step(
+        self, key: jax.Array, state: jax.Array, action: jax.Array | None = None, blocked: Any = None
+    ) -> Transition:
+        """Advances `state [N, D]` by one step.
+
+        Where `blocked [N, N]` is true, the row does not act on the column. Only `control.Cut` and
+        `control.Remove` pass it, so a world may leave it out.
+        """
+
+
+def if_blocked(blocked: Any) -> dict[str, Any]:
+    """The keyword argument, only when it is needed, since a user's world need not take it."""
+    return {} if blocked is None else {"blocked": blocked}
 
 
 def require_fit(count: int, diameter: float, side: float, axes: int = 2) -> None:

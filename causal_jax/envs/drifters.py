@@ -1,6 +1,7 @@
 """A control: nothing interacts, but there are walls, random kicks and, if asked, a hidden wind."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,9 @@ class Drifters(Particles):
     kick_rate: float = setting(0.05, "Chance that an object is kicked in a step.", least=0, most=1)
     wind: float = setting(0.0, "Deviation of the shared hidden acceleration.", least=0)
 
-    def forces(self, key: jax.Array, state: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def forces(
+        self, key: jax.Array, state: jax.Array, blocked: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
         when_key, kick_key, wind_key = jax.random.split(key, 3)
         velocity = state[:, 2:]
         kicked = jax.random.bernoulli(when_key, self.kick_rate, (self.num_objects, 1))

@@ -50,9 +50,17 @@ class _Progress(NamedTuple):
 
 
 def advance(
-    state: jax.Array, bodies: Bodies, side: float, dt: float, headroom: int = 1
+    state: jax.Array,
+    bodies: Bodies,
+    side: float,
+    dt: float,
+    headroom: int = 1,
+    apart: jax.Array | None = None,
 ) -> Transition:
-    """Advances `state [N, 4]` by `dt` in the box `[0, side]²`. `headroom` scales the buffers."""
+    """Advances `state [N, 4]` by `dt` in the box `[0, side]²`.
+
+    `headroom` scales the buffers. Pairs that are `apart [N, N]` pass through each other.
+    """
     chex.assert_shape(state, (len(bodies.radius), 4))
     count = len(state)
     width = count if count <= ALL_PAIRS else min(count, 8 * headroom)
@@ -69,6 +77,9 @@ def advance(
     )
 
     def run(groups: Groups) -> _Progress:
+        if apart is not None:
+            second = jnp.where(apart[groups.first, groups.second], groups.first, groups.second)
+            groups = groups._replace(second=second)
         return jax.lax.while_loop(
             lambda progress: progress.busy & ~progress.overflow,
             functools.partial(_round, bodies=bodies, groups=groups, side=side, dt=dt),

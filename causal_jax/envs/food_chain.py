@@ -1,6 +1,7 @@
 """One-way influence between kinds: each kind flees the one above it, which takes no notice."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +22,10 @@ class FoodChain(Particles):
     def types(self) -> np.ndarray:
         return np.arange(self.num_objects) % 3
 
-    def forces(self, key: jax.Array, state: jax.Array) -> tuple[jax.Array, jax.Array]:
-        direction, distance = separations(state)
+    def forces(
+        self, key: jax.Array, state: jax.Array, blocked: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
+        direction, distance = separations(state, blocked)
         graph = (self.types[:, None] + 1 == self.types) & (distance < self.reach)
         alarm = jnp.where(graph, self.strength * (1 - 0.5 * distance / self.reach), 0)
         velocity = state[:, 2:]

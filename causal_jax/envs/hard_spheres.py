@@ -1,6 +1,7 @@
 """The thesis's gas: equal elastic discs in a box."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +48,18 @@ class HardSpheres(base.Env):
         return base.scatter(key, self.num_objects, self.diameter, self.side, self.speed)
 
     def step(
-        self, key: jax.Array, state: jax.Array, action: jax.Array | None = None
+        self, key: jax.Array, state: jax.Array, action: jax.Array | None = None, blocked: Any = None
     ) -> base.Transition:
-        return events.advance(state, self.bodies, self.side, self.dt, self.headroom)
+        def advance(apart: Any) -> base.Transition:
+            return events.advance(state, self.bodies, self.side, self.dt, self.headroom, apart)
+
+        if blocked is None:
+            return advance(None)
+        # A collision is mutual. One that is cut one way happens for one body and not the other.
+        hit, missed = advance(blocked & blocked.T), advance(blocked | blocked.T)
+        spared = (blocked & ~blocked.T).any(0)[:, None]
+        return base.Transition(
+            state=jnp.where(spared, missed.state, hit.state),
+            parents=jnp.where(spared, missed.parents, hit.parents),
+            overflow=hit.overflow | missed.overflow,
+        )

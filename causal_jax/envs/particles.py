@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +30,9 @@ class Particles(base.Env):
         return base.square(self.side)
 
     @abc.abstractmethod
-    def forces(self, key: jax.Array, state: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def forces(
+        self, key: jax.Array, state: jax.Array, blocked: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
         """Accelerations `[N, 2]`, and the graph `[N, N]` of who contributes to whose."""
 
     def init(self, key: jax.Array) -> jax.Array:
@@ -38,17 +41,19 @@ class Particles(base.Env):
         )
 
     def step(
-        self, key: jax.Array, state: jax.Array, action: jax.Array | None = None
+        self, key: jax.Array, state: jax.Array, action: jax.Array | None = None, blocked: Any = None
     ) -> base.Transition:
-        acceleration, graph = self.forces(key, state)
+        acceleration, graph = self.forces(key, state, **base.if_blocked(blocked))
         velocity = state[:, 2:] + self.dt * acceleration
         moved = base.reflect(state[:, :2] + self.dt * velocity, velocity, self.side)
         return base.Transition(moved, base.parents_of(graph))
 
 
-def separations(state: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Unit vectors `[N, N, 2]` from row to column, and distances, infinite on the diagonal."""
+def separations(state: jax.Array, blocked: Any = None) -> tuple[jax.Array, jax.Array]:
+    """Unit vectors `[N, N, 2]` from row to column, and distances, infinite if own or `blocked`."""
     offset = state[None, :, :2] - state[:, None, :2]
     own = jnp.eye(len(state), dtype=bool)
     distance = jnp.sqrt((offset**2).sum(-1) + own + 1e-12)
-    return offset / distance[..., None], jnp.where(own, jnp.inf, distance)
+    return offset / distance[..., None], jnp.where(
+        own if blocked is None else own | blocked, jnp.inf, distance
+    )

@@ -1,7 +1,7 @@
 """A task: steer one disc to knock a target disc into the goal, among bystanders."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -39,11 +39,11 @@ class Pusher(HardSpheres):
         return np.minimum(np.arange(self.num_objects), BYSTANDER)
 
     def step(
-        self, key: jax.Array, state: jax.Array, action: jax.Array | None = None
+        self, key: jax.Array, state: jax.Array, action: jax.Array | None = None, blocked: Any = None
     ) -> base.Transition:
         push = 0 if action is None else self.thrust * jnp.clip(action, -1, 1)
         state = jnp.asarray(state).at[:, 2:].multiply(1 - self.drag).at[PUSHER, 2:].add(push)
-        flown = super().step(key, state)
+        flown = super().step(key, state, blocked=blocked)
         noise = self.process_noise * jax.random.normal(key, (self.num_objects, 2))
         return dataclasses.replace(
             flown,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from causal_jax.envs import lanes
 from causal_jax.envs.base import Env, World
 from causal_jax.envs.hard_spheres import HardSpheres
 from causal_jax.envs.mujoco_balls import MujocoBalls
-from causal_jax.training.devices import map_on_cores
+from causal_jax.training.devices import map_sharded, on_every_device
 
 _LANES = 64
 _OBJECTS_AT_ONCE = 1024
@@ -37,18 +38,22 @@ def simulate(
     require_room(
         (episodes, steps + 1, count), per_object, "these episodes", "simulate fewer, or to a folder"
     )
+    devices = jax.device_count()
     if isinstance(env, MujocoBalls):
-        record, tile = _record_engine, 1
+        record, tile, devices = _record_engine, 1, 1
     elif type(env) is HardSpheres and 1 < count <= lanes.MAX_DISCS:
         record, tile = _record_lanes, _LANES
     else:
         record, tile = _record_steps, max(1, _OBJECTS_AT_ONCE // count)
-    tile = -(-episodes // -(-episodes // tile))  # Equal tiles compile once and pad little.
+    each = -(-episodes // devices)
+    tile = devices * -(-each // -(-each // tile))  # Equal tiles compile once and pad little.
 
     arrays: Arrays = {}
     edges = []
     starts = range(0, episodes, tile)
-    tiles = map_on_cores(lambda i: record(env, _keys(key, first_episode + i, tile), steps), starts)
+    tiles = map_sharded(
+        lambda i: record(env, key, first_episode + i + np.arange(tile), steps), starts
+    )
     for start, recorded in zip(starts, tiles, strict=True):
         if "edges" in recorded:
             found = recorded.pop("edges") + np.array([start, 0, 0, 0])
@@ -66,40 +71,50 @@ def simulate(
     )
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _keys(key: jax.Array, start: int, count: int) -> jax.Array:
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, start + jnp.arange(count))
+def _first_states(env: Env, key: jax.Array, numbers: jax.Array) -> jax.Array:
+    def first(number: jax.Array) -> jax.Array:
+        return env.init(jax.random.fold_in(jax.random.fold_in(key, number), 0))
+
+    return jax.vmap(first)(numbers)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _first_states(env: Env, keys: jax.Array) -> jax.Array:
-    return jax.vmap(lambda key: env.init(jax.random.fold_in(key, 0)))(keys)
+def _start(env: Env, key: jax.Array, numbers: jax.Array) -> jax.Array:
+    return on_every_device(functools.partial(_first_states, env, key))(numbers)
 
 
-def _record_engine(env: World, keys: jax.Array, steps: int) -> Arrays:
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _lanes(env: HardSpheres, first: jax.Array, steps: int) -> tuple[jax.Array, ...]:
+    def rollout(first: jax.Array) -> tuple[jax.Array, ...]:
+        states, graphs, jammed = lanes.rollout(first, env.radius, env.side, env.dt, steps)
+        return states, graphs, jammed[None]
+
+    return on_every_device(rollout, (1, 0, 0))(first)
+
+
+def _record_engine(env: World, key: jax.Array, numbers: np.ndarray, steps: int) -> Arrays:
     assert isinstance(env, MujocoBalls)
-    return {name: values[None] for name, values in env.record(keys[0], steps).items()}
+    episode = env.record(jax.random.fold_in(key, numbers[0]), steps)
+    return {name: values[None] for name, values in episode.items()}
 
 
-def _record_lanes(env: World, keys: jax.Array, steps: int) -> Arrays:
-    assert isinstance(env, HardSpheres)
-    states, graphs, jammed = jax.device_get(
-        lanes.rollout(_first_states(env, keys), env.radius, env.side, env.dt, steps)
-    )
-    require(not jammed, _JAMMED)
+def _record_lanes(env: World, key: jax.Array, numbers: np.ndarray, steps: int) -> Arrays:
+    states, graphs, jammed = jax.device_get(_lanes(env, _start(env, key, numbers), steps))
+    require(not jammed.any(), _JAMMED)
     return {"states": states.swapaxes(0, 1), "graphs": graphs}
 
 
-def _record_steps(env: World, keys: jax.Array, steps: int) -> Arrays:
+def _record_steps(env: World, key: jax.Array, numbers: np.ndarray, steps: int) -> Arrays:
     assert isinstance(env, Env)
-    longest = max(1, _OBJECT_STEPS_AT_ONCE // (len(keys) * env.num_objects))
+    longest = max(1, _OBJECT_STEPS_AT_ONCE * jax.device_count() // (len(numbers) * env.num_objects))
     length = -(-steps // -(-steps // longest))
-    state = _first_states(env, keys)
-    pieces: dict[str, list[np.ndarray]] = {"states": [np.asarray(state)[:, None]]}
+    state = np.asarray(_start(env, key, numbers))
+    pieces: dict[str, list[np.ndarray]] = {"states": [state[:, None]]}
     for start in range(0, steps, length):
-        while (piece := jax.device_get(_scan(env, keys, state, start, length)))["overflow"].any():
-            require(getattr(env, "headroom", _MAX_HEADROOM) < _MAX_HEADROOM, _JAMMED)
-            env = dataclasses.replace(env, headroom=2 * env.headroom)  # type: ignore
+        while (piece := jax.device_get(_scan(env, key, numbers, state, start, length)))[
+            "overflow"
+        ].any():
+            env = with_more_headroom(env)
         state = piece["states"][:, -1]
         piece = {name: value[:, : steps - start] for name, value in piece.items()}
         del piece["overflow"]
@@ -110,15 +125,21 @@ def _record_steps(env: World, keys: jax.Array, steps: int) -> Arrays:
     return {name: np.concatenate(parts, int(name != "edges")) for name, parts in pieces.items()}
 
 
+def with_more_headroom(env: Any) -> Env:
+    """The same world with larger buffers, to redo a step that overflowed."""
+    require(getattr(env, "headroom", _MAX_HEADROOM) < _MAX_HEADROOM, _JAMMED)
+    return dataclasses.replace(env, headroom=2 * env.headroom)
+
+
 def _edge_list(parents: np.ndarray) -> np.ndarray:
     others = (parents != NOBODY) & (parents != np.arange(parents.shape[2])[:, None])
     episode, step, effect, _ = np.nonzero(others)
     return np.stack([episode, step, parents[others], effect], -1)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 4))
+@functools.partial(jax.jit, static_argnums=(0, 5))
 def _scan(
-    env: Env, keys: jax.Array, states: jax.Array, start: int, length: int
+    env: Env, key: jax.Array, numbers: jax.Array, states: jax.Array, start: int, length: int
 ) -> dict[str, jax.Array]:
     def step(key: jax.Array, state: jax.Array, time: jax.Array) -> tuple[jax.Array, dict]:
         action_key, step_key = jax.random.split(jax.random.fold_in(key, time + 1))
@@ -137,9 +158,13 @@ def _scan(
         }
         return result.state, {name: value for name, value in record.items() if value is not None}
 
-    def episode(key: jax.Array, state: jax.Array) -> dict[str, jax.Array]:
-        return jax.lax.scan(functools.partial(step, key), state, start + jnp.arange(length))[1]
+    def episode(number: jax.Array, state: jax.Array) -> dict[str, jax.Array]:
+        steps = functools.partial(step, jax.random.fold_in(key, number))
+        return jax.lax.scan(steps, state, start + jnp.arange(length))[1]
 
-    if len(keys) == 1:  # Loops under vmap copy their state every turn, which a large gas feels.
-        return jax.tree.map(lambda value: value[None], episode(keys[0], states[0]))
-    return jax.vmap(episode)(keys, states)
+    def episodes(numbers: jax.Array, states: jax.Array) -> dict[str, jax.Array]:
+        if len(numbers) == 1:  # Under vmap, loops copy their state each turn. A large gas feels it.
+            return jax.tree.map(lambda value: value[None], episode(numbers[0], states[0]))
+        return jax.vmap(episode)(numbers, states)
+
+    return on_every_device(episodes)(numbers, states)

@@ -1,6 +1,7 @@
 """Smooth short-range repulsion, where an object often has three or more parents."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,9 @@ class SoftForces(Particles):
     reach: float = setting(1.25, "Distance at which influence ends.", above=0)
     strength: float = setting(3.0, "Largest acceleration from one parent.", above=0)
 
-    def forces(self, key: jax.Array, state: jax.Array) -> tuple[jax.Array, jax.Array]:
-        direction, distance = separations(state)
+    def forces(
+        self, key: jax.Array, state: jax.Array, blocked: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
+        direction, distance = separations(state, blocked)
         push = self.strength * jnp.maximum(1 - distance / self.reach, 0)
         return (push[..., None] * direction).sum(0), distance < self.reach

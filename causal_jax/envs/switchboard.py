@@ -1,7 +1,7 @@
 """Objects with no position, whose links switch with their state."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -29,10 +29,11 @@ class Switchboard(base.Env):
         return jnp.stack([*dial, 0.2 + 0.1 * rate, level], -1)
 
     def step(
-        self, key: jax.Array, state: jax.Array, action: jax.Array | None = None
+        self, key: jax.Array, state: jax.Array, action: jax.Array | None = None, blocked: Any = None
     ) -> base.Transition:
         cos, sin, rate, level = state.T
         graph = (cos > 0.8)[:, None] & (sin > 0.6) & ~jnp.eye(self.num_objects, dtype=bool)
+        graph &= True if blocked is None else ~blocked
         heard = jnp.where(graph, jnp.tanh(level)[:, None], 0).sum(0)
         turned = [
             cos * jnp.cos(rate) - sin * jnp.sin(rate),

@@ -73,6 +73,10 @@ class Networks:
 
         return draw_params(jax.eval_shape(shapes), rng)
 
+    def settle(self, params: Any, batch: Batch) -> Any:
+        """The trained weights, with whatever else prediction needs to have measured on `batch`."""
+        return params
+
     def pairs(self, params: Any, own: jax.Array, senders: jax.Array) -> tuple[jax.Array, Effects]:
         """Log-odds and effects of pairs alone, for encoded objects `[F, K, B]`."""
         slots = {"parents": pair_slots(split(own, self.shape), split(senders, self.shape))}

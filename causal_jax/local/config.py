@@ -15,7 +15,9 @@ class DiscoverConfig:
         5000, "Gradient updates. Small data gets fewer, down to two fifths.", least=1
     )
     batch_size: int = setting(256, "Objects in an update; fewer with many candidates.", least=8)
-    learning_rate: float = setting(6e-3, "Adam's peak rate.", above=0)
+    learning_rate: float | None = setting(
+        None, "Adam's peak rate: 0.006, or 0.1 for the thesis's variants.", above=0
+    )
     width: int = setting(48, "Hidden units in the networks' layers.", least=4, most=1024)
     candidates: int | None = setting(
         None, "Nearest objects that may be parents. Learned if unset.", least=1, most=MAX_CANDIDATES
@@ -24,6 +26,18 @@ class DiscoverConfig:
     held_out: float = setting(0.15, "Share of the data kept for the report.", above=0, most=0.5)
     position: tuple[str, ...] = setting((), "Features that are position, if not x,y,z.")
     velocity: tuple[str, ...] = setting((), "Features that are velocity, if not vx,vy,vz.")
+    variant: str = setting(
+        "default",
+        "Another learner: the thesis's weighted, sampling, fully_connected, true_graph, buffered, "
+        "prebuffered, iterated or iterated_prebuffered; all_edges, attention or jacobian; or a "
+        "step of the ablation.",
+    )
+    l1: float | None = setting(None, "The price of an edge, for variants trained by MSE.", least=0)
+    buffer_rate: float | None = setting(
+        None, "Share of frames that a buffered variant replays: 0.5.", least=0, most=1
+    )
+    g_turns: int | None = setting(None, "Updates of g in a row, when iterated: 10.", least=1)
+    f_turns: int | None = setting(None, "Updates of f in a row, when iterated: 5.", least=1)
 
     def __post_init__(self) -> None:
         check_settings(self)

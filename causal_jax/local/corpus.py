@@ -1,6 +1,7 @@
 """The bounded sample of the data that a run trains on and reports on."""
 
 import dataclasses
+import hashlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,9 +9,17 @@ import numpy as np
 from causal_jax.data.errors import require
 from causal_jax.data.layout import find_layout
 from causal_jax.data.splits import split
-from causal_jax.data.trajectories import Trajectories
+from causal_jax.data.trajectories import TRUTH, Trajectories
 from causal_jax.local.config import DiscoverConfig
-from causal_jax.local.schema import Scenes, Schema, fit_schema, join_scenes, type_labels
+from causal_jax.local.parts import Parts
+from causal_jax.local.schema import (
+    Scenes,
+    Schema,
+    fit_schema,
+    join_scenes,
+    require_whole_frames,
+    type_labels,
+)
 
 # Training makes about a million draws, so a larger sample would only cost memory.
 _MOST_OBJECTS, _MOST_NUMBERS = 750_000, 24_000_000
@@ -29,6 +38,7 @@ class Corpus:
       crowd: the most objects in any frame.
       objects: how many objects the training frames hold in all.
       corners: `[2, P]`, the arena of all files less the origin, if each has one.
+      digest: a hash of all that training can see.
     """
 
     files: Sequence[Trajectories]
@@ -38,6 +48,7 @@ class Corpus:
     crowd: int
     objects: int
     corners: np.ndarray | None
+    digest: str
 
     def sample(self, candidates: int, rng: np.random.Generator) -> tuple[Scenes, np.ndarray | None]:
         """Random training frames, up to a limit, and their rewards if every file has them."""
@@ -70,11 +81,16 @@ class Corpus:
 
 
 def open_corpus(
-    files: Sequence[Trajectories], config: DiscoverConfig, rng: np.random.Generator
+    files: Sequence[Trajectories], config: DiscoverConfig, parts: Parts, rng: np.random.Generator
 ) -> Corpus:
     """Splits each file, and fits the schema to the first."""
     splits, type_names, crowd, objects = [], set[str](), 0, 0
+    digest, truth = hashlib.sha256(), () if parts.true_parents else TRUTH
     for data in files:
+        for name, value in data.fields().items():
+            if name not in truth:
+                digest.update(f"{name}{np.shape(value)}".encode())
+                digest.update(np.ascontiguousarray(value))
         splits.append(split(data, config.held_out, rng))
         type_names.update(type_labels(data).values())
         crowd = max(crowd, int(data.presence.sum(-1).max()))
@@ -91,13 +107,15 @@ def open_corpus(
         layout.position or not config.candidates, "candidates needs positions to find the nearest"
     )
     schema = fit_schema(data, splits[first].train, layout, sorted(type_names), config.history)
-    arenas = []
+    schema, arenas = dataclasses.replace(schema, true_parents=parts.true_parents), []
     for data in files:
         schema.columns(data)
+        if parts.whole_frames:
+            require_whole_frames(data, crowd)
         if data.bounds is not None:
             arenas.append(schema.corners(data))
     corners = None
     if len(arenas) == len(files):
         corners = np.stack([np.min(arenas, (0, 1)), np.max(arenas, (0, 1))])
     train, held_out = map(list, zip(*splits, strict=True))
-    return Corpus(files, schema, train, held_out, crowd, objects, corners)
+    return Corpus(files, schema, train, held_out, crowd, objects, corners, digest.hexdigest())

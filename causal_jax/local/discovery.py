@@ -2,26 +2,30 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-import tqdm.auto
 
 from causal_jax.data.errors import require
+from causal_jax.data.outputs import PathLike
 from causal_jax.data.trajectories import NOBODY, Trajectories
 from causal_jax.local import evaluation, support, verdict
 from causal_jax.local.config import DiscoverConfig
 from causal_jax.local.corpus import Corpus, open_corpus
 from causal_jax.local.encoding import Encoding, fit_encoding
 from causal_jax.local.forecast import Forecaster
-from causal_jax.local.learner import Learner, Parts, count_chunks
+from causal_jax.local.learner import Learner, count_chunks
 from causal_jax.local.model import Model, Outlook
+from causal_jax.local.parts import Parts
 from causal_jax.local.pool import Pool
 from causal_jax.local.rewards import fit_rewards
 from causal_jax.local.schema import Scenes
-from causal_jax.training.loop import CHUNK, Metrics
+from causal_jax.local.variants import choose_parts
+from causal_jax.training.checkpoints import Checkpoints, open_store
+from causal_jax.training.devices import host_rng
+from causal_jax.training.log import CHUNK, Log
 
 _FIRST_CANDIDATES = 20
 _MOST_CANDIDATES_FOR_CHAINS = 8
@@ -35,6 +39,8 @@ def discover(
     *,
     parts: Parts | None = None,
     progress: bool = False,
+    checkpoints: PathLike | Checkpoints | None = None,
+    observe: Callable[[Model], None] | None = None,
 ) -> Model:
     """Learns who acts on whom at every step, and a world model that obeys that graph.
 
@@ -43,40 +49,54 @@ def discover(
         are used only to score the finished model.
       key: the only source of randomness.
       config: settings. The defaults are meant for any data.
-      parts: networks, objective, sampler and schedule in place of the defaults.
+      parts: networks, objective, sampler and schedule in place of the config's variant.
       progress: whether to show a progress bar.
+      checkpoints: a folder in which the run saves itself. The same call resumes from it.
+      observe: called with the model so far, after every 50 updates.
 
     Returns:
       The model. Its `report` holds the figures on held-out data, and the verdict.
     """
     start = time.perf_counter()
-    config, parts = config or DiscoverConfig(), parts or Parts()
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    corpus = open_corpus([data] if isinstance(data, Trajectories) else data, config, rng)
-    chunks = count_chunks(config, corpus.objects)
-    with tqdm.auto.tqdm(
-        total=sum(chunks) * CHUNK, unit=" updates", disable=not progress, leave=False
-    ) as bar:
-        model, rival = _train(corpus, config, parts, rng, bar)
-        bar.set_description("testing on held-out data")
+    config = config or DiscoverConfig()
+    parts, rng = parts or choose_parts(config), host_rng(key)
+    corpus = open_corpus([data] if isinstance(data, Trajectories) else data, config, parts, rng)
+    total = sum(count_chunks(config, corpus.objects)) if progress else None
+    with Log(total, open_store(checkpoints, key, config, corpus.digest)) as log:
+        model, rival = _train(corpus, config, parts, rng, log, observe)
+        log.bar.set_description("testing on held-out data")
         model = _choose_chains(model, corpus)
         report = _report(model, rival, corpus, rng)
     return model.replace(report={**report, "seconds": round(time.perf_counter() - start, 1)})
 
 
 def _train(
-    corpus: Corpus, config: DiscoverConfig, parts: Parts, rng: np.random.Generator, bar: Any
+    corpus: Corpus,
+    config: DiscoverConfig,
+    parts: Parts,
+    rng: np.random.Generator,
+    log: Log,
+    observe: Callable[[Model], None] | None,
 ) -> tuple[Model, Forecaster]:
     """The model, and its rival without edges."""
-    bar.set_description("training")
-    schema, history = corpus.schema, list[Metrics]()
+    log.bar.set_description("training")
+    schema = corpus.schema
     first = config.candidates or (_FIRST_CANDIDATES if schema.layout.position else corpus.crowd)
-    scenes, rewards = corpus.sample(min(first, corpus.crowd - 1), rng)
+    first = corpus.crowd - 1 if parts.whole_frames else min(first, corpus.crowd - 1)
+    scenes, rewards = corpus.sample(first, rng)
     require(scenes.usable.any(), "too little data: no object is seen in enough frames in a row")
     spacing = _spacing(scenes, schema.layout.position)
     encoding = fit_encoding(scenes.seen, scenes.change, scenes.usable, spacing, schema.layout)
-    limits, frame = support.ranges(scenes.seen), scenes.frame
-    pool = Pool.encode(scenes, encoding, encoding.extent)
+    if not parts.standardise:
+        encoding = encoding.unscaled(schema.tracker.dt)
+    known = support.Support(
+        limits=support.ranges(scenes.seen),
+        closest=float(np.quantile(spacing, 0.01)) if len(spacing) else 0.0,
+        reach=np.inf,
+        inset=None if corpus.corners is None else encoding.extent - corpus.corners,
+    )
+    model = Model(config, schema, encoding, known, params={}, candidates=first, parts=parts)
+    frame, pool = scenes.frame, Pool.encode(scenes, encoding, encoding.extent)
     del scenes
     needs_more = False
 
@@ -87,37 +107,28 @@ def _train(
             return pool
         return Pool.encode(corpus.sample(candidates, rng)[0], encoding, encoding.extent)
 
-    def report(metrics: Metrics) -> None:
-        history.append(metrics)
-        bar.update(CHUNK)
-
-    networks = parts.networks(encoding.shape, config.width)
-    learner = Learner(parts, config, networks, count_chunks(config, corpus.objects), rng, report)
-    state, trained_on = learner.fit(pool, widen)
-    curves = {name: [metrics[name] for metrics in history] for name in history[0]}
-    rival = Forecaster(learner.networks, learner.fit_without_edges(state, trained_on))
+    learner = Learner(parts, config, model.networks, count_chunks(config, corpus.objects), rng, log)
+    if observe:
+        log.observe = lambda state: observe(
+            model.replace(params=jax.device_get(state.params), candidates=learner.candidates)
+        )
+    state, trained_on, curves = learner.fit(pool, widen)
+    log.observe = None
+    rival = Forecaster(model.networks, learner.fit_without_edges(state, trained_on))
     reward_model = None
     if rewards is not None:
-        inputs = pool.reward_inputs(encoding.shape.axes, pool.change)
-        reward_model = fit_rewards(inputs, frame, rewards, config.updates // 3, rng)
-    model = Model(
-        config=config,
-        schema=schema,
-        encoding=encoding,
-        support=support.Support(
-            limits=limits,
-            closest=float(np.quantile(spacing, 0.01)) if len(spacing) else 0.0,
-            reach=_reach(trained_on, encoding),
-            inset=None if corpus.corners is None else encoding.extent - corpus.corners,
-        ),
-        params=state.params,
+        inputs, updates = encoding.reward_inputs(pool.objects, pool.change), config.updates // 3
+        log.bar.total += max(1, updates // CHUNK) * CHUNK
+        reward_model = fit_rewards(inputs, frame, rewards, updates, rng, log)
+    trained = model.replace(
+        support=dataclasses.replace(known, reach=_reach(trained_on, encoding)),
+        params=learner.settle(state.params, trained_on),
         # If even the farthest object mattered, so may further ones in a larger crowd.
         candidates=max(trained_on.candidates, _FIRST_CANDIDATES * needs_more),
         reward_model=reward_model,
         curves=curves,
-        parts=parts,
     )
-    return model, rival
+    return trained, rival
 
 
 def _spacing(scenes: Scenes, position: tuple[int, ...]) -> np.ndarray:
@@ -133,7 +144,8 @@ def _reach(pool: Pool, encoding: Encoding) -> float:
 def _choose_chains(model: Model, corpus: Corpus) -> Model:
     """Follows chains within a step if that predicts the training data clearly better."""
     trained = min(model.candidates, corpus.crowd - 1)
-    if not model.schema.layout.velocity or trained > _MOST_CANDIDATES_FOR_CHAINS:
+    possible = model.parts.chains and model.schema.layout.velocity
+    if not possible or trained > _MOST_CANDIDATES_FOR_CHAINS:
         return model
     file = int(np.argmax([train.sum() for train in corpus.train]))
     data, train = corpus.files[file], corpus.train[file]

@@ -1,7 +1,9 @@
 """From the user's units to the networks', and back."""
 
 import dataclasses
+from typing import Any
 
+import jax
 import numpy as np
 
 from causal_jax.data.layout import Layout
@@ -21,18 +23,21 @@ class Observations:
       action: `[M, A]`.
     """
 
-    state: np.ndarray
-    flight: np.ndarray
-    extras: np.ndarray
-    action: np.ndarray
+    state: Any
+    flight: Any
+    extras: Any
+    action: Any
 
-    def attributes(self, layout: Layout) -> np.ndarray:
-        return np.concatenate([self.state[:, layout.other], self.extras, self.action], -1)
+    def attributes(self, layout: Layout) -> Any:
+        parts = [self.state[:, np.array(layout.other, int)], self.extras, self.action]
+        return self.state.__array_namespace__().concatenate(parts, -1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
     """Scales fitted to the training data, so that no unit or origin matters.
+
+    The methods take NumPy arrays when reading data, and JAX arrays in a rollout.
 
     Attributes:
       layout: the meaning of the features.
@@ -65,38 +70,58 @@ class Encoding:
             changes=len(self.scale),
         )
 
-    def encode(self, seen: Observations, walls: np.ndarray) -> np.ndarray:
+    def encode(self, seen: Observations, walls: np.ndarray) -> Any:
         """`[M, F]`, in the order of `features.Objects`, for an arena with `walls [2, P]`."""
-        position = seen.state[:, self.layout.position]
+        xp = seen.state.__array_namespace__()
+        position = seen.state[:, np.array(self.layout.position, int)]
         # The middle of a larger arena looks like the middle of the one trained in.
         half = np.maximum((self.extent[1] - self.extent[0]) / 2, 1e-6 * self.length)
-        low, high = np.minimum(position - walls[0], half), np.minimum(walls[1] - position, half)
+        low, high = xp.minimum(position - walls[0], half), xp.minimum(walls[1] - position, half)
         parts = [
             position / self.length,
             seen.flight / self.length,
             seen.flight / self.stride,
             (low - high) / half,
-            np.minimum(low, high) / self.stride,
+            xp.minimum(low, high) / self.stride,
             (seen.attributes(self.layout) - self.centre) / self.spread,
         ]
-        return np.concatenate(parts, -1, dtype=np.float32)
+        return xp.concatenate(parts, -1, dtype=np.float32)
 
-    def drivers(self, encoded: np.ndarray) -> np.ndarray:
+    def drivers(self, encoded: Any) -> Any:
         """The inputs of the linear map. The action is not one: it has to earn its edge."""
-        axes, shape = self.shape.axes, self.shape
-        attributes = encoded[:, 5 * axes : 5 * axes + shape.attributes]
+        xp, axes = encoded.__array_namespace__(), self.shape.axes
+        attributes = encoded[:, 5 * axes : 5 * axes + self.shape.attributes]
         ones = np.ones((len(encoded), 1), np.float32)
-        return np.concatenate([encoded[:, 2 * axes : 3 * axes], attributes, ones], -1)
+        return xp.concatenate([encoded[:, 2 * axes : 3 * axes], attributes, ones], -1)
 
-    def encode_change(self, encoded: np.ndarray, change: np.ndarray) -> np.ndarray:
-        left = (change - self.drivers(encoded) @ self.linear) / np.where(
-            self.scale, self.scale, np.inf
+    def encode_change(self, encoded: Any, change: Any) -> Any:
+        left = (change - self._drift(encoded)) / np.where(self.scale, self.scale, np.inf)
+        return left[:, np.array(self.layout.order)].astype(np.float32)
+
+    def decode_change(self, encoded: Any, change: Any) -> Any:
+        return self._drift(encoded) + change[:, np.argsort(self.layout.order)] * self.scale
+
+    def reward_inputs(self, encoded: Any, change: Any) -> Any:
+        """`[M, ...]`: each object's velocity, place, attributes and action, with its `change`."""
+        xp, axes = encoded.__array_namespace__(), self.shape.axes
+        kept = encoded[:, 2 * axes : 4 * axes], encoded[:, 5 * axes :]
+        return xp.concatenate([*kept, xp.arcsinh(change)], 1)
+
+    def unscaled(self, dt: float) -> "Encoding":
+        """The encoding that leaves everything in the user's units, as the thesis does."""
+        return dataclasses.replace(
+            self,
+            length=1.0,
+            stride=dt or 1.0,
+            centre=np.zeros_like(self.centre),
+            spread=np.ones_like(self.spread),
+            linear=np.zeros_like(self.linear),
+            scale=np.ones_like(self.scale),
         )
-        return left[:, self.layout.order].astype(np.float32)
 
-    def decode_change(self, encoded: np.ndarray, change: np.ndarray) -> np.ndarray:
-        change = change[:, np.argsort(self.layout.order)]
-        return self.drivers(encoded) @ self.linear + change * self.scale
+    def _drift(self, encoded: Any) -> Any:
+        with jax.default_matmul_precision("highest"):  # A GPU would round positions to 10 bits.
+            return self.drivers(encoded) @ self.linear
 
 
 def fit_encoding(

@@ -36,6 +36,7 @@ def summarise(
                 tables = outlook.edge_probs[valid], outlook.edge_posteriors[valid]
                 candidates.append((outlook.pairs(valid).astype(np.int32), *tables))
         if candidates:
+            data = data.replace(graphs=None, edges=data.true_edges())  # Listed once for all.
             pairs, probs, posteriors = map(np.concatenate, zip(*candidates, strict=True))
             for name, scorer in scorers.items():
                 scorer.add(data, frames, pairs, posteriors if name == "posterior" else probs)

@@ -40,6 +40,8 @@ class Batch:
       valid: `[K, B]`, false for padding.
       change: `[D, B]`, the encoded change to the next frame.
       weight: `[B]`, each object's weight in the loss.
+      places: `[1 + K, B]`, where it and its candidates are on the N axis. Only the thesis's
+        networks, which see the whole state in order, read this.
     """
 
     own: Any
@@ -47,6 +49,7 @@ class Batch:
     valid: Any
     change: Any
     weight: Any
+    places: Any = None
 
 
 class Objects(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.local import chains
-from causal_jax.local.causes import Networks
+from causal_jax.local.causes import Causes, Networks
 from causal_jax.local.features import Batch
 from causal_jax.local.pool import Pool
 from causal_jax.local.schema import ROWS_AT_ONCE
@@ -76,27 +76,34 @@ class Forecaster:
         return self(pool.with_senders(parents), direct=direct).forced_change
 
 
+def judge(
+    networks: Networks, params: Any, batch: Batch, senders: Any, units: chains.Kinematics | None
+) -> tuple[Causes, jax.Array | None]:
+    """g and f on a batch. With `units`, it follows chains, and gives `chains.follow`'s results."""
+    causes = networks(params, batch)
+    if units is None:
+        return causes, None
+    return chains.follow(networks, params, batch, senders, causes, units)
+
+
+def probabilities(
+    causes: Causes, logits: jax.Array, count: int, via: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """From `logits [S, B]`, those of each sender, and of the slots after the `count` candidates."""
+    chances = jnp.where(causes.valid, jax.nn.sigmoid(logits), 0)
+    return chances[:count] if via is None else chains.close(chances[:count], via), chances[count:]
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _forecast(
-    networks: Networks,
-    params: Any,
-    batch: Batch,
-    senders: jax.Array | None,
-    units: chains.Kinematics | None,
+    networks: Networks, params: Any, batch: Batch, senders: Any, units: chains.Kinematics | None
 ) -> tuple[jax.Array, ...]:
-    count = len(batch.valid)
-    causes = networks(params, batch)
-    forced, via = causes.expected.at[:count].set(batch.valid), None
-    if senders is not None and units is not None:
-        causes, via = chains.follow(networks, params, batch, senders, causes, units)
-        forced = causes.expected  # A parent may act only through another.
-    beliefs = [
-        jnp.where(causes.valid, jax.nn.sigmoid(logits), 0)
+    count, (causes, via) = len(batch.valid), judge(networks, params, batch, senders, units)
+    # In a chain, a parent may act only through another.
+    forced = causes.expected.at[:count].set(batch.valid) if via is None else causes.expected
+    (edges, others), (posteriors, other_posteriors) = (
+        probabilities(causes, logits, count, via)
         for logits in (causes.logits, causes.infer(batch.change)[1])
-    ]
-    return (
-        *(p[:count] if via is None else chains.close(p[:count], via) for p in beliefs),
-        *(p[count:] for p in beliefs),
-        causes.predict(causes.expected),
-        causes.predict(forced),
     )
+    changes = causes.predict(causes.expected), causes.predict(forced)
+    return edges, posteriors, others, other_posteriors, *changes

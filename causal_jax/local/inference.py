@@ -26,6 +26,11 @@ def total(base: Effects, effects: Effects, active: jax.Array) -> Effects:
     )
 
 
+def weighted(base: Effects, effects: Effects, weights: jax.Array) -> Effects:
+    """The same with soft `weights [S, B]`."""
+    return total(base, jax.tree.map(lambda term: weights * term, effects), weights != 0)
+
+
 def switch_gains(
     change: jax.Array, base: Effects, effects: Effects, prior: jax.Array, active: jax.Array
 ) -> jax.Array:

@@ -14,10 +14,10 @@ from causal_jax.local.chains import Kinematics
 from causal_jax.local.config import DiscoverConfig
 from causal_jax.local.encoding import Encoding
 from causal_jax.local.forecast import Forecaster
-from causal_jax.local.learner import Parts
+from causal_jax.local.parts import Parts
 from causal_jax.local.pool import Pool
 from causal_jax.local.rewards import RewardModel
-from causal_jax.local.schema import Scenes, Schema
+from causal_jax.local.schema import Scenes, Schema, require_whole_frames
 from causal_jax.local.support import Support
 from causal_jax.training.devices import map_on_cores
 
@@ -136,7 +136,7 @@ class Model:
         """f alone: `[E, T, N, D]` under `graphs [E, T, N, N]`, exactly constant in non-parents."""
         graphs = data.replace(graphs=graphs).graphs  # type: ignore[assignment]
         graphs = graphs & ~np.eye(data.num_objects, dtype=bool) & data.presence[:, :-1, :, None]
-        width = max(1, graphs.sum(2).max())
+        width = self.count_candidates(data) if self.parts.whole_frames else graphs.sum(2).max() or 1
         states = np.zeros_like(data.states[:, 1:])
         for scenes in self.schema.scenes(data, np.ones(graphs.shape[:2], bool), 1):
             pool = self._pool(data, scenes, extrapolate)
@@ -178,15 +178,34 @@ class Model:
 
         if frames is None:
             frames = np.ones((data.num_episodes, data.num_steps), bool)
-        width = max(1, data.num_objects - 1)
-        if self.schema.layout.position:
-            width = min(width, self.candidates + _CHAIN_CANDIDATES * self.chains)
-        return map_on_cores(look, self.schema.scenes(data, frames, width))
+        return map_on_cores(look, self.schema.scenes(data, frames, self.count_candidates(data)))
+
+    def check(self, data: Trajectories, frames: np.ndarray) -> None:
+        """Raises if the `frames [E, T]` of `data` lie far outside the states seen in training."""
+        for scenes in self.schema.scenes(data, frames, 1):
+            self._pool(data, scenes, extrapolate=False)
+
+    def count_candidates(self, data: Trajectories) -> int:
+        """How many others each object of `data` is shown."""
+        if self.parts.whole_frames:
+            require_whole_frames(data, self.candidates + 1)
+        others = max(1, data.num_objects - 1)
+        if not self.schema.layout.position:
+            return others
+        return min(others, self.candidates + _CHAIN_CANDIDATES * self.chains)
+
+    def walls(self, data: Trajectories) -> np.ndarray:
+        """`[2, P]`, where positions stop in the arena of `data`, less the origin."""
+        if self.support.inset is None or data.bounds is None:
+            return self.encoding.extent
+        walls = self.schema.corners(data) + self.support.inset
+        require((walls[0] <= walls[1]).all(), "bounds is too small for the trained objects")
+        return walls
 
     def rewards(self, outlook: Outlook) -> np.ndarray:
         """The predicted reward of each frame of an outlook."""
         assert self.reward_model is not None and outlook.change is not None
-        inputs = outlook.pool.reward_inputs(self.encoding.shape.axes, outlook.change)
+        inputs = self.encoding.reward_inputs(outlook.pool.objects, outlook.change)
         return self.reward_model(inputs, outlook.scenes.frame)
 
     @functools.cached_property
@@ -209,10 +228,7 @@ class Model:
         return dataclasses.replace(self, **changes)
 
     def _pool(self, data: Trajectories, scenes: Scenes, extrapolate: bool) -> Pool:
-        layout, walls = self.schema.layout, self.encoding.extent
-        if self.support.inset is not None and data.bounds is not None:
-            walls = self.schema.corners(data) + self.support.inset
-            require((walls[0] <= walls[1]).all(), "bounds is too small for the trained objects")
+        layout, walls = self.schema.layout, self.walls(data)
         pool = Pool.encode(scenes, self.encoding, walls)
         distances = pool.distances(len(layout.position)) * self.encoding.length
         if not extrapolate:

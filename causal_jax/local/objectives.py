@@ -65,6 +65,11 @@ def stochastic_em(networks: Networks, params: Any, lesson: Lesson) -> tuple[jax.
     return (weight * (loss + shrinkage)).mean(), metrics
 
 
+def plain_em(networks: Networks, params: Any, lesson: Lesson) -> tuple[jax.Array, Metrics]:
+    """The same without the staged start."""
+    return stochastic_em(networks, params, lesson._replace(progress=jnp.ones_like(lesson.progress)))
+
+
 def _expect(causes: Causes, size: jax.Array, lesson: Lesson) -> tuple[jax.Array, jax.Array]:
     """The causes that f is fitted with, and the probabilities that g is fitted to: `[S, B]`."""
     batch, blame = lesson.batch, lesson.progress < BLAME

@@ -19,18 +19,22 @@ class Pool:
       senders: `[M, K]`, rows of `objects`, padded with `NOBODY`.
       change: `[M, D]`.
       usable: `[M]`, whether `change` is known.
+      place: `[M]`, on the N axis.
     """
 
     objects: np.ndarray
     senders: np.ndarray
     change: np.ndarray
     usable: np.ndarray
+    place: np.ndarray
 
     @classmethod
     def encode(cls, scenes: Scenes, encoding: Encoding, walls: np.ndarray) -> "Pool":
         objects = encoding.encode(scenes.seen, walls)
         change = encoding.encode_change(objects, scenes.change) * scenes.usable[:, None]
-        return cls(objects, scenes.senders, change, scenes.usable)
+        return cls(
+            objects, scenes.senders, change, scenes.usable, scenes.index[:, 2].astype(np.int32)
+        )
 
     @property
     def candidates(self) -> int:
@@ -45,11 +49,6 @@ class Pool:
         for axis in np.ascontiguousarray(self.objects[:, :axes].T):
             squares += (axis[self.senders] - axis[:, None]) ** 2
         return np.sqrt(squares) * (self.senders != NOBODY)
-
-    def reward_inputs(self, axes: int, change: np.ndarray) -> np.ndarray:
-        """`[M, ...]`: each object's velocity, place, attributes and action, with its `change`."""
-        kept = self.objects[:, 2 * axes : 4 * axes], self.objects[:, 5 * axes :]
-        return np.concatenate([*kept, np.arcsinh(change)], 1)
 
     def batch(self, rows: np.ndarray, weight: np.ndarray | None = None) -> Batch:
         """The batch of `rows [..., B]`, with any leading axes kept."""
@@ -66,4 +65,5 @@ class Pool:
             valid=valid,
             change=columns(self.change, rows),
             weight=np.ones(rows.shape, np.float32) if weight is None else weight,
+            places=self.place[np.concatenate([rows[..., None, :], senders], -2)],
         )

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from causal_jax.training.devices import training_devices
+from causal_jax.training.devices import round_batch
 from causal_jax.training.layers import Dense, draw_params, join
-from causal_jax.training.loop import CHUNK, Trainer
-from causal_jax.training.optimizers import ADAM, trapezoid
+from causal_jax.training.log import CHUNK, Log
+from causal_jax.training.regression import minimise
 
 _WIDTH, _RATE, _OBJECTS_IN_BATCH = 48, 6e-3, 512
+_SHRINKAGE = 0.003  # An object with no say in the reward must add nothing, however many there are.
 
 
 class RewardNetwork(nn.Module):
@@ -22,7 +23,9 @@ class RewardNetwork(nn.Module):
     @nn.compact
     def __call__(self, objects: jax.Array, weight: jax.Array) -> jax.Array:
         hidden = nn.silu(Dense(_WIDTH)(nn.silu(Dense(_WIDTH)(objects))))
-        pooled = (Dense(_WIDTH // 3)(hidden) * weight).sum(1)
+        terms = Dense(_WIDTH // 3)(hidden) * weight
+        self.sow("sizes", "terms", jnp.sqrt((terms**2).sum(0) + 1e-8).sum(0).mean())
+        pooled = terms.sum(1)
         return Dense(1, name="last")(join(pooled, nn.silu(Dense(_WIDTH)(pooled))))[0]
 
 
@@ -40,8 +43,11 @@ class RewardModel:
         counts = np.bincount(frame)
         shape = [1 << int(size - 1).bit_length() for size in (counts.max(), len(counts))]
         batch = _gather(objects, counts, np.resize(np.arange(len(counts)), shape[1]), shape[0])
-        rewards = _apply(self.params, batch[0], self.weight * batch[1])
-        return self.centre + self.spread * np.asarray(rewards)[: len(counts)]
+        return np.asarray(self.of_frames(*batch))[: len(counts)]
+
+    def of_frames(self, objects: Any, present: Any) -> jax.Array:
+        """`[B]`, for `objects [F, N, B]` and `present [N, B]`."""
+        return self.centre + self.spread * _apply(self.params, objects, self.weight * present)
 
 
 def fit_rewards(
@@ -50,26 +56,27 @@ def fit_rewards(
     rewards: np.ndarray,
     updates: int,
     rng: np.random.Generator,
+    log: Log,
 ) -> RewardModel:
     """Regresses `rewards`, one for each frame, on `objects [M, F]` sorted by `frame [M]`."""
     counts = np.bincount(frame)
-    centre, spread, weight = float(rewards.mean()), float(rewards.std()), counts.mean() ** -0.5
+    centre, spread, weight = (
+        float(rewards.mean()),
+        float(rewards.std()),
+        counts.mean().item() ** -0.5,
+    )
     target = ((rewards - centre) / (spread or 1)).astype(np.float32)
-    trainer = Trainer(_loss, ADAM, training_devices())
-    size = len(trainer.devices) * max(2, _OBJECTS_IN_BATCH // counts.max())
+    size = round_batch(_OBJECTS_IN_BATCH / counts.max())
 
-    def chunk(done: np.ndarray) -> tuple[tuple, np.ndarray]:
+    def draw() -> tuple:
         frames = rng.integers(len(counts), size=(CHUNK, size))
         members, inside = _gather(objects, counts, frames, counts.max())
-        return (members, np.float32(weight) * inside, target[frames]), _RATE * trapezoid(done)
+        return members, np.float32(weight) * inside, target[frames]
 
     example = _gather(objects, counts, np.zeros(1, int), 1)
     shapes = jax.eval_shape(lambda: RewardNetwork().init(jax.random.key(0), *example))
-    progress = np.linspace(0, 1, max(1, updates // CHUNK) * CHUNK, dtype=np.float32)
-    state = trainer.run(
-        trainer.init(draw_params(shapes, rng)), map(chunk, progress.reshape(-1, CHUNK))
-    )
-    return RewardModel(state.params, centre, spread, float(weight))
+    params = draw_params({"params": shapes["params"]}, rng)
+    return RewardModel(minimise(_loss, params, draw, updates, _RATE, log), centre, spread, weight)
 
 
 def _gather(
@@ -89,5 +96,6 @@ def _apply(params: Any, objects: jax.Array, weight: jax.Array) -> jax.Array:
 
 def _loss(params: Any, carry: None, batch: tuple) -> tuple[jax.Array, tuple]:
     objects, weight, target = batch
-    loss = ((_apply(params, objects, weight) - target) ** 2).mean()
-    return loss, (carry, {"reward_loss": loss})
+    guess, sown = RewardNetwork().apply(params, objects, weight, mutable="sizes")
+    loss = ((guess - target) ** 2).mean()
+    return loss + _SHRINKAGE * sown["sizes"]["terms"][0], (carry, {"reward_loss": loss})

@@ -10,7 +10,7 @@ import numpy as np
 
 from causal_jax.local.forecast import Forecast
 from causal_jax.local.pool import Pool
-from causal_jax.training.loop import CHUNK
+from causal_jax.training.log import CHUNK
 
 Sampler = Callable[[np.ndarray, int, np.random.Generator], Iterator[tuple[np.ndarray, np.ndarray]]]
 
@@ -45,3 +45,19 @@ def by_priority(
         rows = rng.permutation(rows).reshape(CHUNK, size)
         weight = 1 / priority[rows]
         yield rows, (weight / weight.mean()).astype(np.float32)
+
+
+def uniformly(
+    priority: np.ndarray, size: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The same, where every row that has any priority is as likely."""
+    return by_priority(1.0 * (priority > 0), size, rng)
+
+
+def in_frames(
+    sampler: Sampler, priority: np.ndarray, count: int, size: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Has `sampler` draw whole frames of `count` objects each."""
+    for frames, weight in sampler(priority.reshape(-1, count).min(1), size // count, rng):
+        rows = count * frames[..., None] + np.arange(count)
+        yield rows.reshape(CHUNK, size), weight.repeat(count, 1)

@@ -1,7 +1,8 @@
 """What a model expects of data, and how it reads it."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from causal_jax.local.tracking import Tracker, fit_tracker
 MAX_TYPES = 64
 MAX_OBJECTS_WITHOUT_POSITION = 256
 ROWS_AT_ONCE = 2**12
+_MOST_IN_WHOLE_FRAMES = 64
 _TRACKED_AT_ONCE = 2**18
 
 
@@ -69,6 +71,7 @@ class Schema:
       history: how many earlier changes each object is shown.
       origin: `[D]`, subtracted in double precision before anything else.
       tracker: the filter for noisy or position-only data.
+      true_parents: whether only true parents are candidates, as in the baseline of that name.
     """
 
     feature_names: tuple[str, ...] | None
@@ -77,6 +80,7 @@ class Schema:
     history: int
     origin: np.ndarray
     tracker: Tracker
+    true_parents: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -117,7 +121,7 @@ class Schema:
 
     def scenes(self, data: Trajectories, frames: np.ndarray, candidates: int) -> Iterator[Scenes]:
         """Reads the `frames [E, T]` of `data` that are true, a bounded number at a time."""
-        columns, kinds = self.columns(data), self._kinds(data)
+        columns, kinds = self.columns(data), self.kinds(data)
         frames = frames & data.presence[:, :-1].any(-1)
         wanted = np.flatnonzero(frames.any(1))
         stride = max(1, _TRACKED_AT_ONCE // data.presence[0].size)
@@ -155,35 +159,48 @@ class Schema:
             then = np.maximum(step - lag, 0), group, place
             return states[then], present[then] & (step >= lag)
 
-        extras = [kinds[episodes[group], place, None] == np.arange(len(self.type_names))]
-        # A jumpy feature may be noisy, or really jump. Without physics to tell, show it both ways.
-        state, jumpy = estimate[here], [i for i in self.layout.other if self.tracker.memory[i]]
-        extras.append(state[:, jumpy])
-        state[:, jumpy] = lagged(0)[0][:, jumpy]
-        after, usable = lagged(-1)
-        change = np.where(usable[:, None], after - state, 0)
-        if self.layout.position and not self.layout.velocity:
-            usable &= lagged(1)[1]
-        for lag in range(self.history):
-            (later, has_later), (earlier, has_earlier) = lagged(lag), lagged(lag + 1)
-            extras.append(np.where((has_later & has_earlier)[:, None], later - earlier, 0))
-            usable &= has_earlier
-
         index = np.stack([episodes[group], step, place], -1)
         action = np.zeros((len(index), 0), np.float32)
         if data.actions is not None:
             action = np.nan_to_num(data.actions[tuple(index.T[: data.actions.ndim - 1])])
+        kind = kinds[episodes[group], place]
+        seen = self.observe(estimate[here], flight[here], kind, action, lagged)
+        after, usable = lagged(-1)
+        change = np.where(usable[:, None], after - seen.state, 0)
+        needs_last = bool(self.layout.position) and not self.layout.velocity
+        for lag in range(max(self.history, needs_last)):
+            usable &= lagged(lag + 1)[1]
+        if self.true_parents:
+            require(data.graphs is not None, "the true_graph variant needs data with graphs")
+            assert data.graphs is not None
+            true = data.graphs[index[:, :1], index[:, 1:2], near, index[:, 2:]]
+            near = np.where(true, near, NOBODY)
         return Scenes(
-            seen=Observations(
-                state, flight[here], np.concatenate(extras, -1, dtype=np.float32), action
-            ),
+            seen=seen,
             senders=np.where(near == NOBODY, NOBODY, row[frame[:, None], near]),
             change=change,
             usable=usable,
             index=index,
         )
 
-    def _kinds(self, data: Trajectories) -> np.ndarray:
+    def observe(
+        self, estimate: Any, flight: Any, kind: Any, action: Any, lagged: Callable[[int], tuple]
+    ) -> Observations:
+        """What is known of M objects, in NumPy or in JAX.
+
+        `lagged(n)` gives their recorded states `[M, D]` n steps ago, and whether they were present.
+        """
+        xp, raw = estimate.__array_namespace__(), lagged(0)[0]
+        # A jumpy feature may be noisy, or really jump. Without physics to tell, show it both ways.
+        jumpy = np.isin(np.arange(raw.shape[1]), self.layout.other) & (self.tracker.memory > 0)
+        extras = [kind[:, None] == np.arange(len(self.type_names)), estimate[:, jumpy]]
+        for lag in range(self.history):
+            (later, has_later), (earlier, has_earlier) = lagged(lag), lagged(lag + 1)
+            extras.append(xp.where((has_later & has_earlier)[:, None], later - earlier, 0))
+        shown = xp.concatenate(extras, -1, dtype=np.float32)
+        return Observations(xp.where(jumpy, raw, estimate), flight, shown, action)
+
+    def kinds(self, data: Trajectories) -> np.ndarray:
         """`[E, N]`, each object's index into `type_names`."""
         shape = (data.num_episodes, data.num_objects)
         if not self.type_names:
@@ -198,6 +215,18 @@ class Schema:
             )
             kinds[np.broadcast_to(data.types, shape) == value] = self.type_names.index(name)
         return kinds
+
+
+def require_whole_frames(data: Trajectories, count: int) -> None:
+    """The thesis's networks see one fixed set of objects, in order."""
+    require(
+        count <= _MOST_IN_WHOLE_FRAMES,
+        f"this variant takes at most {_MOST_IN_WHOLE_FRAMES} objects, not {count}",
+    )
+    require(
+        data.num_objects == count and (data.presence.all(-1) == data.presence.any(-1)).all(),
+        f"this variant needs the same {count} objects in every frame",
+    )
 
 
 def type_labels(data: Trajectories) -> dict[int, str]:

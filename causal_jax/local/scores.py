@@ -35,6 +35,7 @@ class GraphScorer:
     scores: list[np.ndarray] = dataclasses.field(default_factory=list)
     labels: list[np.ndarray] = dataclasses.field(default_factory=list)
     counts: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(5, np.int64))
+    distances: list[np.ndarray] = dataclasses.field(default_factory=list)
 
     def add(
         self, data: Trajectories, frames: np.ndarray, pairs: np.ndarray, probs: np.ndarray
@@ -66,6 +67,11 @@ class GraphScorer:
         ]
         self.scores.append(probs)
         self.labels.append(labels)
+        # The thesis's collision loss. A true edge costs 1, less what its probability earns back.
+        frame = np.concatenate([keys, true]) // data.num_objects**2
+        costs = np.concatenate([(probs - labels) ** 2 - labels, np.ones(len(true))])
+        squares = np.bincount(frame, costs, shape[0] * shape[1]).reshape(shape[:2])
+        self.distances.append(np.sqrt(squares[:, :-1][observed.any(-1)].clip(0)))
 
     def result(self) -> dict[str, float | None]:
         true, pairs = map(int, self.counts[3:])
@@ -74,4 +80,6 @@ class GraphScorer:
             ranked = np.concatenate(self.scores), np.concatenate(self.labels)
             result["average_precision"] = average_precision(*ranked, true, pairs) if true else None
             result["true_edge_share"] = true / max(1, pairs)
+            distances = np.concatenate(self.distances)
+            result["collision_l2"] = float(distances.sum() / max(1, len(distances)))
         return result

@@ -5,6 +5,7 @@ smoothing is fitted to the data and is zero for clean data, whose frames then pa
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from causal_jax.data.layout import Layout
 
 _MEMORIES = (0.3, 0.5, 0.65, 0.8, 0.9, 0.95)
 _FIT_FRAMES, _FIT_OBJECTS = 200, 512
+_FORGOTTEN, _LONGEST_WINDOW = 0.05, 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,38 +30,45 @@ class Tracker:
     dt: float
     memory: np.ndarray
 
-    def __call__(self, states: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Filters `states [T, ..., D]` along time.
+    @property
+    def window(self) -> int:
+        """How many frames a rollout shows it. Older ones would have next to no weight."""
+        frames = np.log(_FORGOTTEN) / np.log(self.memory.max()) if self.memory.any() else 1
+        needs_last = bool(self.layout.position) and not self.layout.velocity
+        return min(int(np.ceil(frames)), _LONGEST_WINDOW) + needs_last
+
+    def __call__(self, states: Any, present: Any) -> tuple[Any, Any]:
+        """Filters `states [T, ..., D]` along time, in NumPy or in JAX.
 
         Returns:
           Estimates `[T, ..., D]`, and the displacement expected in the next step `[T, ..., P]`.
         """
-        position, velocity = list(self.layout.position), list(self.layout.velocity)
-        states = np.where(present[..., None], states, 0)
-        linked = (present & np.concatenate([np.zeros_like(present[:1]), present[:-1]]))[..., None]
-        drift = np.zeros_like(states)
-        if velocity:
+        xp, layout = states.__array_namespace__(), self.layout
+        position, velocity = (np.array(part, int) for part in (layout.position, layout.velocity))
+        states = xp.where(present[..., None], states, 0)
+        linked = (present & xp.concatenate([xp.zeros_like(present[:1]), present[:-1]]))[..., None]
+        if layout.velocity:
             flight = self.dt * states[..., velocity]
-            drift[..., position] = (flight + np.roll(flight, 1, 0)) / 2
+            drift = (flight + xp.roll(flight, 1, 0)) / 2
         else:
-            moved = linked * np.diff(states[..., position], axis=0, prepend=0)
-            had_moved = linked & np.roll(linked, 1, 0)
-            flight = _smooth(moved, np.zeros_like(moved), had_moved, self.memory[position])
-            drift[..., position] = flight
-        return _smooth(states, drift, linked, self.memory), flight
+            moved = linked * (states - xp.roll(states, 1, 0))[..., position]
+            had_moved = linked & xp.roll(linked, 1, 0)
+            drift = flight = _smooth(moved, xp.zeros_like(moved), had_moved, self.memory[position])
+        if not self.memory.any():
+            return states, flight
+        drift = xp.concatenate([drift, xp.zeros_like(states[..., len(position) :])], -1)
+        return _smooth(states, drift[..., np.argsort(layout.order)], linked, self.memory), flight
 
 
-def _smooth(
-    values: np.ndarray, drift: np.ndarray, linked: np.ndarray, memory: np.ndarray
-) -> np.ndarray:
+def _smooth(values: Any, drift: Any, linked: Any, memory: np.ndarray) -> Any:
     """A fading mean of past values, each carried forward by `drift`. It restarts after a gap."""
     if not memory.any():
         return values
-    smooth, weight = values.copy(), np.ones_like(values[0])
+    smooth, weight, memory = [values[0]], 1, memory.astype(values.dtype)
     for t in range(1, len(values)):
         weight = 1 + linked[t] * memory * weight
-        smooth[t] += (smooth[t - 1] + drift[t] - values[t]) * (1 - 1 / weight)
-    return smooth
+        smooth.append(values[t] + (smooth[-1] + drift[t] - values[t]) * (1 - 1 / weight))
+    return values.__array_namespace__().stack(smooth)
 
 
 def fit_tracker(states: np.ndarray, present: np.ndarray, layout: Layout) -> Tracker:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tqdm.auto
 
 from causal_jax.data.errors import require
 from causal_jax.data.outputs import PathLike
@@ -20,9 +20,11 @@ from causal_jax.meta.episodes import Player
 from causal_jax.meta.models import RandomModels, Sampler, require_both_splits
 from causal_jax.meta.networks import Lstm, Network, PairNetwork
 from causal_jax.meta.quiz import INTERVENING, Observation, Quiz
-from causal_jax.training.devices import training_devices
+from causal_jax.training.checkpoints import Checkpoints, open_store
+from causal_jax.training.devices import host_rng, round_batch
 from causal_jax.training.layers import draw_params
-from causal_jax.training.loop import CHUNK, Metrics, Trainer
+from causal_jax.training.log import CHUNK, Log, curves
+from causal_jax.training.loop import Trainer
 from causal_jax.training.optimizers import ADAM, trapezoid
 
 FORMAT_VERSION = 1
@@ -96,10 +98,12 @@ def train(
     models: Sampler | None = None,
     *,
     progress: bool = False,
+    checkpoints: PathLike | Checkpoints | None = None,
 ) -> Agent:
     """Trains an agent from reward alone, on the nine tenths of `models` that are not held out.
 
     `models` draws an `SCM` from a key, with node 0 as its hidden root. The default is the paper's.
+    With a folder for `checkpoints`, the run saves itself there, and the same call resumes it.
     """
     config, models = config or AgentConfig(), models or RandomModels()
     size = Quiz(models=models).num_visible
@@ -109,11 +113,10 @@ def train(
         require_both_splits(models)
     architecture = _ARCHITECTURES[config.architecture]
     loss = _Loss(architecture.objective, player, quiz)
-    trainer = Trainer(loss, ADAM, training_devices())
-    batch = 2 * len(trainer.devices) * max(1, config.batch_size // (2 * len(trainer.devices)))
+    trainer, batch = Trainer(loss, ADAM), round_batch(config.batch_size)
     episodes = config.episodes or config.kind.episodes * architecture.patience * max(1, size / 4)
     chunks = max(1, round(episodes / (batch * CHUNK)))
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = host_rng(key)
 
     def chunk(index: int) -> tuple[tuple, np.ndarray]:
         done = (index * CHUNK + np.arange(1, CHUNK + 1, dtype=np.float32)) / (chunks * CHUNK + 1)
@@ -126,20 +129,20 @@ def train(
             jax.random.key(0), jax.tree.map(lambda x: x[..., None], observation)
         )
 
-    history: list[Metrics] = []
-    with tqdm.auto.tqdm(
-        total=chunks * CHUNK * batch, unit=" episodes", disable=not progress, leave=False
-    ) as bar:
-
-        def report(metrics: Metrics) -> None:
-            history.append(metrics)
-            bar.set_postfix(reward=f"{metrics['reward']:.2f}", refresh=False)
-            bar.update(CHUNK * batch)
-
+    store = open_store(checkpoints, key, config, _digest(models) if checkpoints else "")
+    with Log(chunks if progress else None, store) as log:
         state = trainer.init(draw_params(jax.eval_shape(shapes), rng))
-        state = trainer.run(state, map(chunk, range(chunks)), report)
-    curves = {name: [metrics[name] for metrics in history] for name in history[0]}
-    return Agent(config, size, state.params, curves)
+        state = trainer.run(state, map(chunk, range(chunks)), log)
+    return Agent(config, size, state.params, curves(log.stages))
+
+
+def _digest(models: Sampler) -> str:
+    """Tells one distribution of models from another: by its settings, or by some samples."""
+    if isinstance(models, RandomModels):
+        return repr(models)
+    keys = jax.random.split(jax.random.key(0), 64)
+    samples = jax.jit(jax.vmap(lambda key: models(key).sample(key)))(keys)
+    return hashlib.sha256(np.asarray(samples, np.float16)).hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from causal_jax.training.loop import CHUNK
+from causal_jax.training.log import CHUNK
 
 
 def plot_curves(curves: Mapping[str, Sequence[float]]) -> Figure:

@@ -35,6 +35,8 @@ def draw_params(shapes: Any, rng: np.random.Generator) -> Any:
         scale = (0.1 if layer == "last" else 1) * leaf.shape[1] ** -0.5
         if name == "bias":
             scale = 0 if layer == "last" else 0.3
+        if name.startswith("norm"):
+            scale = 0
         return rng.normal(0, scale, leaf.shape).astype(np.float32)
 
     return jax.tree.map_with_path(draw, shapes)

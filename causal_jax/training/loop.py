@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,13 +10,10 @@ import jax
 import numpy as np
 import optax
 from flax import struct
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from causal_jax.data.errors import InputError
-
-CHUNK = 50  # Updates in one compiled scan.
-
-Metrics = dict[str, Any]
+from causal_jax.training.devices import sharding, spread
+from causal_jax.training.log import Log, Metrics
 
 
 class DivergedError(InputError):
@@ -36,35 +34,36 @@ class Trainer:
     """Minimises `loss(params, carry, batch) -> (value, (carry, metrics))`.
 
     `optimizer` gives a direction, which the loop scales by each update's rate. So phases of any
-    length and schedule share one compiled scan. Batches are split over `devices` along their last
-    axis.
+    length and schedule share one compiled scan. Batches are split over all devices along their last
+    axis, which changes nothing but rounding. `inspect` turns gradients into further metrics.
     """
 
     loss: Callable[[Any, Any, Any], tuple[jax.Array, tuple[Any, Metrics]]]
     optimizer: optax.GradientTransformation
-    devices: tuple[Any, ...]
+    inspect: Callable[[Any], Metrics] | None = None
 
     def init(self, params: Any, carry: Any = None) -> TrainState:
         return TrainState(params, jax.jit(self.optimizer.init)(params), carry)
 
     def run(
-        self,
-        state: TrainState,
-        chunks: Iterable[tuple[Any, np.ndarray]],
-        report: Callable[[Metrics], None] = lambda _: None,
+        self, state: TrainState, chunks: Iterable[tuple[Any, Any]], log: Log | None = None
     ) -> TrainState:
-        """Trains on chunks of (batches `[U, ..., B]`, rates `[U]`) and reports their metrics."""
-        mesh = Mesh(np.array(self.devices), "batch")
-        state = jax.device_put(state, NamedSharding(mesh, PartitionSpec()))
-        pending = None
-        for batches, rates in chunks:
-            state, metrics = _scan(self, mesh, state, batches, rates)
+        """Trains on chunks of (batches `[U, ..., B]`, rates `[U]`), as one stage of `log`.
+
+        Rates may also be a dict, with rates for each top-level entry of the weights.
+        """
+        log = log or Log()
+        state, done = log.begin(state)
+        state, pending = spread(state, split=False), None
+        # Drawing the finished chunks again leaves the host's randomness as an unbroken run would.
+        for batches, rates in itertools.islice(chunks, done, None):
+            result = _scan(self)(state, spread(batches, split=True), rates)
             # Wait for the chunk before, so that the host prepares one while the device runs one.
             if pending is not None:
-                report(_finite(pending))
-            pending = metrics
+                log.record(pending[0], _finite(pending[1]))
+            state, pending = result[0], result
         if pending is not None:
-            report(_finite(pending))
+            log.record(pending[0], _finite(pending[1]))
         return jax.device_get(state)
 
 
@@ -75,26 +74,25 @@ def _finite(metrics: Metrics) -> Metrics:
     return means
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _scan(
-    trainer: Trainer, mesh: Mesh, state: TrainState, batches: Any, rates: jax.Array
-) -> tuple[TrainState, Metrics]:
-    def update(state: TrainState, inputs: tuple[Any, jax.Array]) -> tuple[TrainState, Metrics]:
-        batch, rate = inputs
+@functools.lru_cache(maxsize=64)
+def _scan(trainer: Trainer) -> Callable[[TrainState, Any, Any], tuple[TrainState, Metrics]]:
+    def update(state: TrainState, inputs: tuple[Any, Any]) -> tuple[TrainState, Metrics]:
+        batch, rates = inputs
         grads, (carry, metrics) = jax.grad(trainer.loss, has_aux=True)(
             state.params, state.carry, batch
         )
-        grads, metrics = jax.lax.pmean((grads, metrics), "batch")
+        if trainer.inspect is not None:
+            metrics = {**metrics, **trainer.inspect(grads)}
         direction, optimizer = trainer.optimizer.update(grads, state.optimizer, state.params)
-        params = jax.tree.map(lambda value, step: value - rate * step, state.params, direction)
+        params = jax.tree.map(
+            lambda rate, part, step: optax.tree.add_scale(part, -rate, step),
+            rates,
+            state.params,
+            direction,
+        )
         return TrainState(params, optimizer, carry), metrics
 
-    whole = PartitionSpec()
-    split = jax.tree.map(lambda x: PartitionSpec(*[None] * (x.ndim - 1), "batch"), batches)
-    return jax.shard_map(
-        functools.partial(jax.lax.scan, update),
-        mesh=mesh,
-        in_specs=(whole, (split, whole)),
-        out_specs=whole,
-        check_vma=False,
-    )(state, (batches, rates))
+    def train_chunk(state: TrainState, batches: Any, rates: Any) -> tuple[TrainState, Metrics]:
+        return jax.lax.scan(update, state, (batches, rates))
+
+    return jax.jit(train_chunk, out_shardings=sharding())

@@ -1,0 +1,80 @@
+"""What the two training commands share: seeds, checkpoints, and the record of a run."""
+
+import dataclasses
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from causal_jax import plots
+from causal_jax.cli import options
+from causal_jax.cli.hosts import Hosts
+from causal_jax.data import outputs
+from causal_jax.data.errors import require
+from causal_jax.data.settings import setting
+from causal_jax.training.checkpoints import Checkpoints, versions
+from causal_jax.training.devices import over_seeds
+from causal_jax.training.log import CHUNK
+
+_RESULTS = ("report.json", "metrics.jsonl", "curves.png")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job(Hosts, options.Job):
+    out: str = options.required("Folder for the results. An unfinished run in it is resumed.")
+    seed: int = options.seed()
+    seeds: int = setting(1, "Train so many seeds, each into DIR/seed-N.", least=1, most=1000)
+    checkpoint_seconds: float = setting(10.0, "Time between checkpoints.", least=0)
+
+
+class Trained(NamedTuple):
+    """One finished seed."""
+
+    report: dict[str, Any]
+    curves: dict[str, list[float]]
+    summary: list[str]
+    write: Callable[[Path], None]  # Puts the command's own files in a folder.
+
+
+def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints], Trained]) -> None:
+    """Trains every seed, and then writes them all. `files` are those that `Trained.write` makes."""
+    job.connect()
+    out, results, seeds = Path(job.out), (*files, *_RESULTS), range(job.seed, job.seed + job.seeds)
+    require(seeds[-1] < 2**32, "the last seed must be below 2^32")
+    folders = [out / f"seed-{seed}" for seed in seeds] if job.seeds > 1 else [out]
+    unfinished = [out / f"unfinished-{index}" for index in range(job.seeds)]
+    # A run that was cut off while it wrote its results may replace them.
+    overwrite = job.overwrite or any((folder / "run.json").exists() for folder in unfinished)
+    for folder in {out, *folders}:
+        outputs.require_free(folder, results, overwrite)
+
+    def train_one(index: int) -> Trained:
+        checkpoints = Checkpoints(unfinished[index], job.checkpoint_seconds, job.overwrite)
+        return train(jax.random.key(seeds[index]), checkpoints)
+
+    finished = over_seeds(train_one, range(job.seeds))
+    if jax.process_index() > 0:
+        return
+    reports = {}
+    for seed, folder, trained in zip(seeds, folders, finished, strict=True):
+        reports[seed] = {**trained.report, "seed": seed, "versions": versions()}
+        with outputs.new_folder(folder, results, overwrite) as staged:
+            _write(staged, reports[seed], trained)
+        print(*trained.summary, f"Wrote {', '.join(results)} to {folder}", sep="\n")
+    if job.seeds > 1:
+        with outputs.new_folder(out, results, overwrite) as staged:
+            outputs.write_json(staged / "report.json", {"seeds": reports})
+    for folder in unfinished:
+        if (folder / "run.json").exists():
+            shutil.rmtree(folder)
+
+
+def _write(folder: Path, report: dict[str, Any], trained: Trained) -> None:
+    outputs.write_json(folder / "report.json", report)
+    chunks = enumerate(zip(*trained.curves.values(), strict=True), 1)
+    rows = ({"update": CHUNK * i, **dict(zip(trained.curves, x, strict=True))} for i, x in chunks)
+    outputs.write_json_lines(folder / "metrics.jsonl", rows)
+    plots.plot_curves(trained.curves).savefig(folder / "curves.png", dpi=120)
+    trained.write(folder)

@@ -1,0 +1,122 @@
+"""`causal-jax whatif`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from causal_jax import control, plots
+from causal_jax.cli import options
+from causal_jax.data import files, outputs
+from causal_jax.data.columns import Columns
+from causal_jax.data.errors import InputError, require
+from causal_jax.data.layout import fold
+from causal_jax.data.settings import setting
+from causal_jax.local.storage import load_model
+
+_RESULTS = ("report.json", "counterfactual.npz", "whatif.gif")
+_STEPS_BEFORE, _GIF_STEPS, _LISTED = 10, 150, 20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job(options.Job):
+    model: str = options.required("Folder that discover wrote.")
+    data: str = options.required("An .npz, CSV or Parquet file.")
+    out: str = options.required("Folder for the report, the new episode and the animation.")
+    episode: str | None = setting(
+        None, "Its name in the data, or else its index. The first if unset."
+    )
+    step: float = options.required("When to intervene: the data's frame number, or else the index.")
+    set: tuple[str, ...] = setting((), "Features to set, like 3.vx=50,3.vy=0.")
+    remove: tuple[str, ...] = setting((), "Objects to remove.")
+    cut: tuple[str, ...] = setting((), "Edges to cut from then on, as cause:effect.")
+    action: tuple[str, ...] = setting((), "The action to take instead, like 1,0.")
+    actor: str | None = setting(None, "Whose action, where each object has its own.")
+    extrapolate: bool = setting(False, "Go on even far outside the states seen in training.")
+
+
+def define(values: flags.FlagValues) -> None:
+    for config in (Job, Columns):
+        options.define(values, config)
+
+
+def run(values: flags.FlagValues) -> None:
+    job = options.read(values, Job)
+    with outputs.new_folder(job.out, _RESULTS, job.overwrite) as folder:
+        model, data = load_model(job.model), files.load(job.data, options.read(values, Columns))
+        episodes = data.episode_names or [str(index) for index in range(data.num_episodes)]
+        episode = 0 if job.episode is None else _find("episode", job.episode, episodes)
+        numbers = data.numbers(episode)
+        (steps,) = np.nonzero((numbers[:-1] == job.step) & data.live[episode])
+        require(len(steps), f"no step of episode {episodes[episode]} starts at {job.step:.15g}")
+        step, names = int(steps[0]), data.names(episode)
+        changes = _parse(job, step, np.where(data.presence[episode, step], names[step], None))
+        world = control.Learned(model, data, extrapolate=job.extrapolate)
+        result = control.counterfactual(world, data, *changes, episode=episode)
+
+        affected: dict[str, Any] = {}
+        for frame, index in np.argwhere(result.differs):
+            affected.setdefault(names[frame, index], numbers[frame].item())
+        report = {"episode": episodes[episode], "step": numbers[step].item(), "affected": affected}
+        report |= {name: getattr(job, name) for name in ("set", "remove", "cut", "action")}
+        for name, side in (
+            ("return", result.fact),
+            ("counterfactual_return", result.counterfactual),
+        ):
+            if side.rewards is not None:
+                report[name] = float(np.nansum(side.rewards))
+        outputs.write_json(folder / "report.json", report)
+        files.save(result.counterfactual, folder / "counterfactual.npz")
+        shown = range(max(0, step - _STEPS_BEFORE), result.fact.num_steps)[:_GIF_STEPS]
+        plots.animate_whatif(folder / "whatif.gif", result, position=world.position, steps=shown)
+    print(f"Affected objects: {len(affected)}")
+    for name, first in list(affected.items())[:_LISTED]:
+        print(f"  {name!r} from step {first}")
+    print(f"Wrote {', '.join(_RESULTS)} to {job.out}")
+
+
+def _parse(job: Job, step: int, names: Any) -> list[Any]:
+    """The interventions. `names [N]` are those of the objects present at the step."""
+
+    def find(name: str) -> int:
+        return _find("object", name, names)
+
+    changes: list[Any] = [control.Remove(step, find(name)) for name in job.remove]
+    for text in job.set:
+        target, _, value = text.rpartition("=")
+        name, feature = _halve(target, ".", names, f"--set looks like 3.vx=50, not {text!r}")
+        changes.append(control.Set(step, find(name), feature, _number(value)))
+    for text in job.cut:
+        ends = _halve(text, ":", names, f"--cut looks like cause:effect, not {text!r}")
+        changes.append(control.Cut(step, *map(find, ends)))
+    require(job.action or job.actor is None, "--actor needs --action")
+    if job.action:
+        actor = None if job.actor is None else find(job.actor)
+        changes.append(control.Act(step, [_number(text) for text in job.action], actor))
+    return changes
+
+
+def _halve(text: str, mark: str, names: Any, complaint: str) -> tuple[str, str]:
+    """Splits after an object's name, which may itself hold the mark."""
+    halves = [(text[:i], text[i + 1 :]) for i, letter in enumerate(text) if letter == mark]
+    require(halves, complaint)
+    known = {fold(name) for name in names if name}
+    return next((pair for pair in halves[::-1] if fold(pair[0]) in known), halves[0])
+
+
+def _find(kind: str, name: str, names: Sequence[Any]) -> int:
+    """An exact match, or else the only one in another case."""
+    exact = [i for i, known in enumerate(names) if known == name]
+    found = exact or [i for i, known in enumerate(names) if known and fold(known) == fold(name)]
+    some = ", ".join([repr(known) for known in names if known][:8])
+    require(len(found) == 1, f"there is no {kind} {name!r} there; the first are {some}")
+    return found[0]
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a number") from None

@@ -1,0 +1,126 @@
+"""Counterfactual data augmentation: new transitions from independent parts of recorded ones."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.control.interface import Dynamics
+from causal_jax.data.errors import require
+from causal_jax.data.trajectories import Trajectories
+
+_POSSIBLE = 0.02  # A missed edge makes a false transition, and a spare one only costs variety.
+
+
+class Transitions(NamedTuple):
+    """M transitions, as a replay buffer holds them."""
+
+    state: Any  # [M, N, D], or [M, W, N, D] where a step needs W frames
+    action: Any  # [M, A], [M, N, A] or None
+    next_state: Any  # [M, N, D]
+    reward: Any = None  # [M]
+
+
+def transitions(world: Dynamics, data: Trajectories) -> Transitions:
+    """Those of `data` in which every object is present, with the kinds that `world` has."""
+    whole = data.presence.all(-1) & (world.read_kinds(data) == world.kinds).all(-1)[:, None]
+    require(data.num_steps >= world.window, f"a step needs {world.window} frames before it")
+    windows = np.lib.stride_tricks.sliding_window_view(whole, world.window + 1, 1)
+    episode, first = np.nonzero(windows.all(-1))
+    require(len(episode), "no transition has every object present")
+    states = data.states[episode[:, None], first[:, None] + np.arange(world.window + 1)]
+    at = episode, first + world.window - 1
+    action, reward = (None if x is None else x[at] for x in (data.actions, data.rewards))
+    state = states[:, 0] if world.window == 1 else states[:, :-1]
+    return Transitions(state, action, states[:, -1], reward)
+
+
+@functools.partial(jax.jit, static_argnums=0, static_argnames="shuffle")
+def augment(
+    world: Dynamics, key: jax.Array, batch: Transitions, *, shuffle: bool = False
+) -> tuple[Transitions, jax.Array]:
+    """Proposes M new transitions, each from two of the M in `batch`.
+
+    Args:
+      world: gives the graphs and the new rewards.
+      key: randomness.
+      batch: recorded transitions.
+      shuffle: whether a part may also take the place of other objects of its kinds. That is right
+        only if nothing but state and kind tells objects apart.
+
+    Returns:
+      The proposals, and `[M]`, which to keep: those that are new, and whose graph g confirms.
+    """
+    pair_key, order_key, side_key, step_key = jax.random.split(key, 4)
+    frames, (size, count) = world.open(batch.state), batch.next_state.shape[:2]
+    require((batch.action is None) == (world.action_range is None), "actions do not fit the world")
+    after = batch.next_state - world.origin
+    foreseen = world.advance(step_key, frames, batch.action)
+    explained, _ = world.explain(step_key, frames, batch.action, after, frames.present[:, -1])
+    links = _links(foreseen, batch.action) | _links(explained, batch.action)
+
+    # The donor's objects, and last its action, in the order that they will take.
+    donor, order = jax.random.permutation(pair_key, size), jnp.tile(jnp.arange(count), (size, 1))
+    if shuffle:
+        mixed = jnp.lexsort([jax.random.uniform(order_key, (size, count)), frames.kinds])
+        order = order.at[:, np.argsort(world.kinds, kind="stable")].set(mixed)
+    nodes = jnp.pad(order, ((0, 0), (0, 1)), constant_values=count)
+    links |= links[donor[:, None, None], nodes[..., None], nodes[:, None]]
+    if world.position:
+        ends = jnp.stack([frames.states[:, -1], after], 2)[..., world.position]
+        links = links.at[:, :count, :count].max(_too_close(ends, ends[donor[:, None], order]))
+    label = _components(links)
+    swapped = jnp.take_along_axis(jax.random.bernoulli(side_key, shape=label.shape), label, 1)
+
+    def join(objects: jax.Array) -> jax.Array:
+        """For `[M, ..., N, X]`."""
+        objects = jnp.moveaxis(objects, -2, 1)
+        chosen = swapped[:, :count].reshape(size, count, *[1] * (objects.ndim - 2))
+        return jnp.moveaxis(jnp.where(chosen, objects[donor[:, None], order], objects), 1, -2)
+
+    action = batch.action
+    if action is not None:
+        shared = action.ndim == 2
+        action = jnp.where(swapped[:, -1:], action[donor], action) if shared else join(action)
+    state, next_state = join(batch.state), join(batch.next_state)
+    frames = world.open(state)
+    step = world.advance(step_key, frames, action)
+    crosses = _links(step, action) & (swapped[..., None] != swapped[:, None])
+    is_new = swapped[:, :count].any(1) & ~swapped[:, :count].all(1) & (donor != jnp.arange(size))
+    reward = world.score(frames, action, next_state - world.origin, step.reward)
+    kept = is_new & ~crosses.any((1, 2)) & ~step.overflow & ~explained.overflow.any()
+    return Transitions(state, action, next_state, reward), kept
+
+
+def _links(step: Any, action: Any) -> jax.Array:
+    """`[M, N + 1, N + 1]`, undirected. The last node is the action, if all objects share one."""
+    links = jnp.pad(step.edges > _POSSIBLE, ((0, 0), (0, 1), (0, 1)))
+    if action is not None and action.ndim == 2:
+        links = links.at[:, -1, :-1].set(step.action_edges > _POSSIBLE)
+    return links | links.swapaxes(1, 2)
+
+
+def _too_close(ours: jax.Array, theirs: jax.Array) -> jax.Array:
+    """`[M, N, N]`: pairs from two scenes `[M, N, 2, P]` nearer than any that were recorded.
+
+    g has never seen such a pair, and solid objects would overlap. So they are not joined.
+    """
+
+    def squares(a: jax.Array, b: jax.Array) -> jax.Array:
+        gaps = jnp.square(a[:, :, None] - b[:, None]).sum(-1).min(-1)
+        return jnp.where(jnp.eye(a.shape[1], dtype=bool), jnp.inf, gaps)
+
+    close = squares(ours, theirs) < squares(ours, ours).min()
+    return close | close.swapaxes(1, 2)
+
+
+def _components(links: jax.Array) -> jax.Array:
+    """`[M, N]`, the lowest node that each is connected to."""
+
+    def spread(label: jax.Array) -> jax.Array:
+        return jnp.where(links, label[:, None], label[..., None]).min(-1).clip(max=label)
+
+    start = jnp.broadcast_to(jnp.arange(links.shape[1]), links.shape[:2])
+    return jax.lax.while_loop(lambda label: (spread(label) != label).any(), spread, start)

@@ -1,0 +1,129 @@
+"""What a recorded episode would have been: infer its noise, intervene, replay."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.control import interventions as edit
+from causal_jax.control import recordings
+from causal_jax.control.interface import Dynamics, Frames, Step
+from causal_jax.control.recordings import Recording
+from causal_jax.control.rollouts import Rollout, close
+from causal_jax.data.errors import require
+from causal_jax.data.trajectories import Trajectories
+
+
+@dataclasses.dataclass(frozen=True)
+class WhatIf:
+    """A fact and its counterfactual.
+
+    Attributes:
+      fact, counterfactual: one episode each, under the recording's names. Neither holds graphs.
+      factual_edges, edges: `[K, 3]`, the (step, cause, effect) that the world finds in each.
+    """
+
+    fact: Trajectories
+    counterfactual: Trajectories
+    factual_edges: np.ndarray
+    edges: np.ndarray
+
+    @property
+    def differs(self) -> np.ndarray:
+        """`[T + 1, N]`."""
+        fact, other = self.fact, self.counterfactual
+        moved = (fact.states != other.states).any(-1) & fact.presence
+        return (moved | (fact.presence != other.presence))[0]
+
+    @property
+    def affected(self) -> dict[int, int]:
+        """Each affected object, with the first step at which it differs, soonest first."""
+        first: dict[int, int] = {}
+        for step, index in np.argwhere(self.differs).tolist():
+            first.setdefault(index, step)
+        return first
+
+
+def counterfactual(
+    world: Dynamics, data: Trajectories, *interventions: edit.Intervention, episode: int = 0
+) -> WhatIf:
+    """Replays an episode to its end. Whatever the change cannot reach stays exactly as recorded."""
+    recording = recordings.read(world, data, episode)
+    fact = data.episode(episode, recording.steps)
+    edits = edit.collect(world, interventions, recording.alive)
+    _check(world, fact, edits)
+    explained = recordings.explain(world, recording)
+    batch = replay(world, recording, explained, jax.tree.map(lambda x: x[None], edits))
+    result, step = jax.tree.map(lambda x: np.asarray(x)[0], batch), jax.device_get(explained[0])
+    require(not result.overflow and not step.overflow.any(), recordings.OVERFLOW)
+    require(np.isfinite(result.states).all(), "the replay left the states that the model knows")
+
+    changed = result.states != recording.states[world.window - 1 :]
+    if step.reward is not None and fact.rewards is None:
+        fact = fact.replace(rewards=step.reward.T)
+    other = fact.replace(
+        states=np.where(changed, result.states + world.origin, fact.states).astype(
+            fact.states.dtype
+        ),
+        present=fact.presence & result.present,
+        actions=_edited(fact.actions, edits.actions),
+        rewards=None if result.rewards is None else fact.rewards + result.rewards,
+    )
+    return WhatIf(fact, other, np.argwhere(step.edges[:, 0] >= 0.5), np.argwhere(result.graphs))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def replay(
+    world: Dynamics, recording: Recording, explained: tuple[Step, Any], edits: edit.Edits
+) -> Rollout:
+    """One recording under a batch of edits. States are less the origin, rewards less the fact's."""
+
+    def step(carry: tuple[Frames, jax.Array], inputs: Any) -> tuple[tuple, Rollout]:
+        (frames, reached), (time, (fact, noise)) = carry, inputs
+        before, acted, after, seen = recording.at(time)
+        frames, action, blocked = edit.apply(world, edits, time, frames, acted)
+        state, present = frames.states[:, -1], frames.present[:, -1]
+        reached |= (state != before.states[:, -1]).any(-1) | (present != before.present[:, -1])
+        reached &= recording.alive[time]
+        other = world.advance(recordings.step_key(time), frames, action, blocked, noise)
+
+        # A collision that no longer happens is an effect too, so both graphs carry the change.
+        was, now = fact.edges >= 0.5, other.edges >= 0.5
+        spreads = (reached[..., None] & (was | now)) | (False if blocked is None else was & blocked)
+        touched = reached | spreads.any(1)
+        if action is not None:
+            differs = (action != acted).any(-1).reshape(len(state), -1)
+            touched |= differs & (jnp.maximum(fact.action_edges, other.action_edges) >= 0.5)
+            if action.ndim == 3:  # An object's own action may steer what it does to others.
+                touched |= (differs[..., None] & (was | now)).any(1)
+        simulated = touched & present & recording.alive[time + 1]
+        after = jnp.where(simulated[..., None], other.state, after)
+        reward = world.score(frames, action, after, other.reward)
+        if reward is not None:
+            same = ~touched.any(1) & (action is None or ~differs.any(1))
+            reward = jnp.where(same, 0, reward - fact.reward)
+        graph = jnp.where(touched[:, None], now, was)
+        frames = frames.push(after, (seen | simulated) & ~edits.removed[:, time + 1])
+        return (frames, simulated), Rollout(state, present, graph, reward, other.overflow)
+
+    first = jax.tree.map(lambda x: jnp.repeat(x, len(edits.values), 0), recording.at(0)[0])
+    start = first, jnp.zeros(first.kinds.shape, bool)
+    (last, _), records = jax.lax.scan(step, start, (jnp.arange(recording.steps), explained))
+    return close(records, last)
+
+
+def _edited(values: np.ndarray | None, edits: Any) -> Any:
+    return None if values is None else np.where(np.isnan(edits), values, edits)
+
+
+def _check(world: Dynamics, fact: Trajectories, edits: edit.Edits) -> None:
+    """Has the world vet each intervened step, with the past moved along as in the replay."""
+    values, steps = np.asarray(edits.values), np.arange(fact.num_steps)
+    fact = fact.replace(actions=_edited(fact.actions, edits.actions))
+    world.check(fact, fact.live)
+    for step in np.flatnonzero(~np.isnan(values).all((1, 2))):
+        shift = np.nan_to_num(values[step] + world.origin - fact.states[0, step])
+        world.check(fact.replace(states=fact.states + shift), (steps == step)[None])

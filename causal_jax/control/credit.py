@@ -1,0 +1,99 @@
+"""Credit: which interactions led to an outcome, and what each action was worth."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.control import interventions as edit
+from causal_jax.control import recordings
+from causal_jax.control.counterfactuals import replay
+from causal_jax.control.interface import Dynamics, require_reward
+from causal_jax.data.errors import require
+from causal_jax.data.trajectories import Trajectories
+
+_NOTABLE_SLOPE = 0.1  # Of the steepest, for an object to count as a cause of a reward.
+_OBJECTS_AT_ONCE = 1024
+
+
+class Link(NamedTuple):
+    """`cause` at `step` acted on `effect` at the next. A cause of None is the action."""
+
+    step: int
+    cause: int | None
+    effect: int
+
+
+def trace(
+    world: Dynamics, data: Trajectories, *, step: int, object: int | None = None, episode: int = 0
+) -> list[Link]:
+    """The chain of interactions behind an object's state at frame `step`, in order of time.
+
+    Without an `object`, it is the chain behind the reward of that step: of the states that the
+    reward depends on.
+    """
+    recording = recordings.read(world, data, episode)
+    last = recording.steps - (object is None)
+    require(0 <= step <= last, f"there is no step {step}; they run from 0 to {last}")
+    facts = jax.device_get(recordings.explain(world, recording)[0])
+    require(not facts.overflow.any(), recordings.OVERFLOW)
+    edges, acted = facts.edges[:, 0] >= 0.5, facts.action_edges[:, 0] >= 0.5
+    if object is None:
+        require_reward(facts.reward)
+        spread = recording.states[recording.present].std(0)
+        slope = np.linalg.norm(_reward_slopes(world, recording, step) * spread, axis=-1)
+        matters = slope > _NOTABLE_SLOPE * slope.max()
+    else:
+        known = 0 <= object < world.num_objects and recording.alive[step, object]
+        require(known, f"there is no object {object} at step {step}")
+        matters = np.arange(world.num_objects) == object
+    links = []
+    for time in reversed(range(step)):
+        pairs = np.argwhere(edges[time] & matters).tolist()
+        pairs += [(None, effect) for effect in np.flatnonzero(acted[time] & matters).tolist()]
+        links += [Link(time, *pair) for pair in reversed(pairs)]
+        matters = (matters | edges[time][:, matters].any(1)) & recording.alive[time]
+    return links[::-1]
+
+
+def action_effects(
+    world: Dynamics, data: Trajectories, *, instead: Any = None, episode: int = 0
+) -> np.ndarray:
+    """`[T]`: the return, less what it would have been with one step's action replaced.
+
+    `instead` is the replacement, for all steps or `[T, ...]`. It defaults to the middle of the
+    range of actions. Later actions stay as recorded, and the cost is quadratic in T.
+    """
+    require(world.action_range is not None, "this world has no actions")
+    assert world.action_range is not None
+    recording = recordings.read(world, data, episode)
+    instead = world.action_range.mean(0) if instead is None else np.asarray(instead)
+    shape = recording.actions.shape
+    require(instead.shape in (shape, shape[1:]), f"instead must have shape {list(shape[1:])}")
+    instead, explained = np.broadcast_to(instead, shape), recordings.explain(world, recording)
+    require_reward(explained[0].reward)
+
+    def replace(step: jax.Array, action: jax.Array) -> edit.Edits:
+        return edit.collect(world, [edit.Act(step, action)], recording.alive)
+
+    size = min(recording.steps, _OBJECTS_AT_ONCE // world.num_objects)
+    effects = []
+    for steps in np.resize(np.arange(recording.steps), (-(-recording.steps // size), size)):
+        result = replay(world, recording, explained, jax.vmap(replace)(steps, instead[steps]))
+        require(not result.overflow.any(), recordings.OVERFLOW)
+        effects.append(-np.asarray(result.rewards).sum(1))
+    return np.concatenate(effects)[: recording.steps]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _reward_slopes(world: Dynamics, recording: recordings.Recording, step: int) -> jax.Array:
+    frames, action, _, _ = recording.at(step)
+
+    def reward(shift: jax.Array) -> Any:
+        moved = frames._replace(states=frames.states + shift)
+        result = world.advance(recordings.step_key(step), moved, action)
+        return jnp.asarray(world.score(moved, action, result.state, result.reward))[0]
+
+    return jax.jacfwd(reward)(jnp.zeros(frames.states.shape[2:]))  # Loops have no reverse mode.

@@ -1,0 +1,114 @@
+"""What learned models and true environments have in common."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.data.errors import require
+from causal_jax.data.trajectories import Trajectories
+
+MAX_OBJECTS = 1024  # Graphs are dense here.
+
+Reward = Callable[[jax.Array, Any, jax.Array], jax.Array]  # (state, action, next state) -> scalar
+
+
+class Frames(NamedTuple):
+    """The last W frames of B scenes, less the origin. The latest is last."""
+
+    states: jax.Array  # [B, W, N, D]
+    present: jax.Array  # [B, W, N]
+    kinds: jax.Array  # [B, N]
+
+    def push(self, state: jax.Array, present: jax.Array) -> "Frames":
+        return self._replace(
+            states=jnp.concatenate([self.states[:, 1:], state[:, None]], 1),
+            present=jnp.concatenate([self.present[:, 1:], present[:, None]], 1),
+        )
+
+
+class Step(NamedTuple):
+    """One step of B scenes."""
+
+    state: jax.Array  # [B, N, D], less the origin
+    edges: jax.Array  # [B, N, N], probabilities. Row is the cause, and the diagonal is zero.
+    action_edges: jax.Array  # [B, N]
+    reward: jax.Array | None  # [B]
+    overflow: jax.Array  # [B], see `envs.Transition`
+
+
+class Dynamics(abc.ABC):
+    """A world of N objects as pure functions. Build it once: compiled code is kept for each one.
+
+    Attributes:
+      feature_names: `[D]`, or None.
+      position, velocity: indices into the features.
+      dt: a step's displacement per unit of velocity.
+      origin: `[D]`, taken off in double precision, so that map coordinates keep their motion.
+      kinds: `[N]`.
+      window: W, how many frames a step depends on.
+      action_range: `[2, A]` or `[2, N, A]`, the lowest and highest action. None without actions.
+      reward: the user's function, in place of the world's own reward.
+    """
+
+    feature_names: tuple[str, ...] | None
+    position: tuple[int, ...]
+    velocity: tuple[int, ...]
+    dt: float
+    origin: np.ndarray
+    kinds: np.ndarray
+    window: int
+    action_range: np.ndarray | None
+    reward: Reward | None
+
+    @abc.abstractmethod
+    def advance(
+        self, key: jax.Array, frames: Frames, action: Any, blocked: Any = None, noise: Any = None
+    ) -> Step:
+        """A step without the edges in `blocked [B, N, N]`, under any `noise` from `explain`."""
+
+    @abc.abstractmethod
+    def explain(
+        self, key: jax.Array, frames: Frames, action: Any, after: jax.Array, seen: jax.Array
+    ) -> tuple[Step, Any]:
+        """The step with the edges that led to `after [B, N, D]` where `seen [B, N]`, and noise."""
+
+    @abc.abstractmethod
+    def read_kinds(self, data: Trajectories) -> np.ndarray:
+        """`[E, N]`. Raises unless `data` is a recording of this world."""
+
+    def check(self, data: Trajectories, frames: np.ndarray) -> None:  # noqa: B027
+        """Raises if the world cannot be trusted in the `frames [E, T]` of `data`."""
+
+    @property
+    def num_objects(self) -> int:
+        return len(self.kinds)
+
+    def open(self, states: Any) -> Frames:
+        """From the user's `[B, N, D]` or, where a step needs more frames, `[B, W, N, D]`."""
+        states, scene = jnp.asarray(states), (self.num_objects, len(self.origin))
+        if states.ndim == 3 and self.window == 1:
+            states = states[:, None]
+        wanted = list(scene) if self.window == 1 else [self.window, *scene]
+        require(states.shape[1:] == (self.window, *scene), f"a state must have shape {wanted}")
+        kinds = jnp.broadcast_to(self.kinds, (len(states), self.num_objects))
+        return Frames(states - self.origin, jnp.ones(states.shape[:3], bool), kinds)
+
+    def score(self, frames: Frames, action: Any, after: jax.Array, own: Any) -> jax.Array | None:
+        """The reward `[B]` of a step: by the user's function if there is one, or else `own`."""
+        if self.reward is None:
+            return own
+        return jax.vmap(self.reward)(
+            frames.states[:, -1] + self.origin, action, after + self.origin
+        )
+
+
+def require_few(count: int) -> None:
+    require(count <= MAX_OBJECTS, f"{count} objects are over control's limit of {MAX_OBJECTS}")
+
+
+def require_reward(reward: Any) -> None:
+    require(reward is not None, "there is no reward: train on data with rewards, or pass reward=")

@@ -1,0 +1,53 @@
+"""Model-predictive control, by the cross-entropy method."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from causal_jax.control import rollouts
+from causal_jax.control.interface import Dynamics, require_reward
+from causal_jax.data.errors import require
+from causal_jax.data.settings import check_settings, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class Planner:
+    """Looks `moves * hold` steps ahead. Take its first move for `hold` steps, then plan again."""
+
+    world: Dynamics
+    moves: int = setting(6, "Actions in a plan.", least=1)
+    hold: int = setting(4, "Steps for which each is repeated.", least=1)
+    samples: int = setting(32, "Plans tried in a round.", least=8)
+    rounds: int = setting(2, "Rounds, each around the best plans of the last.", least=1)
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+        require(self.world.action_range is not None, "this world has no actions")
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def __call__(self, key: jax.Array, state: Any, last: Any = None) -> jax.Array:
+        """The best plan `[moves, ...]` from `state [N, D]`, sought near the rest of `last`."""
+        assert self.world.action_range is not None
+        low, high = self.world.action_range
+        best = jnp.broadcast_to((low + high) / 2, (self.moves, *low.shape))
+        if last is not None:
+            best = best.at[:-1].set(last[1:])
+        frames = self.world.open(jnp.repeat(jnp.asarray(state)[None], self.samples, 0))
+
+        def refine(carry: tuple, key: jax.Array) -> tuple[tuple, None]:
+            (best, centre, spread), (plan_key, world_key) = carry, jax.random.split(key)
+            noise = jax.random.normal(plan_key, (self.samples, *best.shape))
+            plans = jnp.clip(centre + spread * noise, low, high).at[0].set(best)
+            actions = jnp.repeat(plans, self.hold, 1)
+            result = rollouts.run(self.world, world_key, frames, actions, None)
+            require_reward(result.rewards)
+            returns = jnp.nan_to_num(result.rewards.sum(1), nan=-jnp.inf)
+            returns = jnp.where(result.overflow, -jnp.inf, returns)
+            elite = plans[jax.lax.top_k(returns, max(2, self.samples // 8))[1]]
+            return (elite[0], elite.mean(0), (elite.std(0) + spread) / 2), None
+
+        start = best, best, jnp.broadcast_to((high - low) / 2, best.shape)
+        return jax.lax.scan(refine, start, jax.random.split(key, self.rounds))[0][0]

@@ -1,0 +1,45 @@
+"""Objectives that train g through f's error, as the thesis does."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from causal_jax.local import inference
+from causal_jax.local.objectives import Lesson, Metrics
+
+
+@dataclasses.dataclass(frozen=True)
+class SquaredError:
+    """The MSE under soft weights (4.3.1) or, if `sampled`, under a drawn graph with REINFORCE
+    (4.3.2). `l1` is the price of each expected parent."""
+
+    l1: float = 0.0
+    sampled: bool = False
+
+    def __call__(self, networks: Any, params: Any, lesson: Lesson) -> tuple[jax.Array, Metrics]:
+        batch, count = lesson.batch, len(lesson.batch.valid)
+        causes = networks(params, batch)
+        weights = causes.expected
+        if self.sampled:
+            weights = causes.valid & (causes.logits + lesson.noise[:count] > 0)
+        error = batch.weight * jnp.square(causes.predict(weights) - batch.change).mean(0)
+        parents = batch.weight * causes.expected[:count].sum(0)
+        loss = error.mean() + self.l1 * parents.mean()
+        if self.sampled:
+            log_chance = jax.nn.log_sigmoid(jnp.where(weights, causes.logits, -causes.logits))
+            of_graph = (log_chance * causes.valid).sum(0).reshape(-1, count + 1).sum(1)
+            of_frame = jax.lax.stop_gradient(error).reshape(-1, count + 1).mean(1)
+            loss += (of_graph * of_frame).mean()
+        return loss, {"dynamics_loss": error, "parents_per_object": parents}
+
+
+def soft_likelihood(networks: Any, params: Any, lesson: Lesson) -> tuple[jax.Array, Metrics]:
+    """The default learner's heavy-tailed likelihood, under the weights of `Soft` networks."""
+    batch, causes = lesson.batch, networks.causes(params, lesson.batch)
+    weights, _ = networks.weigh(causes)
+    mean, variance = inference.weighted(causes.base, causes.effects, weights)
+    loss = -batch.weight * inference.log_likelihood(batch.change[:, None] - mean, variance)[0]
+    parents = batch.weight * weights[: len(batch.valid)].sum(0)
+    return loss.mean(), {"dynamics_loss": loss, "parents_per_object": parents}

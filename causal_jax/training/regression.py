@@ -1,0 +1,100 @@
+"""Plain regression in the shared loop, and an MLP for it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.training.devices import round_batch
+from causal_jax.training.layers import Dense, draw_params
+from causal_jax.training.log import CHUNK, Log
+from causal_jax.training.loop import Trainer
+from causal_jax.training.optimizers import ADAM, trapezoid
+
+
+def minimise(
+    loss: Callable[..., Any],
+    params: Any,
+    draw: Callable[[], Any],
+    updates: int,
+    rate: float,
+    log: Log | None = None,
+) -> Any:
+    """The weights after Adam's updates. `draw()` gives the batches of a chunk."""
+    trainer = Trainer(loss, ADAM)
+    progress = np.linspace(0, 1, max(1, updates // CHUNK) * CHUNK, dtype=np.float32)
+    chunks = ((draw(), rate * trapezoid(done)) for done in progress.reshape(-1, CHUNK))
+    return trainer.run(trainer.init(params), chunks, log).params
+
+
+class Mlp(nn.Module):
+    """Two hidden layers and a linear shortcut, from `[X, B]` to `[Y, B]`."""
+
+    width: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        hidden = nn.silu(Dense(self.width)(nn.silu(Dense(self.width)(x))))
+        return Dense(self.outputs, name="last")(jnp.concatenate([hidden, x]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Regressor:
+    """A fitted `Mlp`, with the mean and deviation `[2, ...]` of its inputs and of its outputs."""
+
+    network: Mlp
+    params: Any
+    inputs: np.ndarray
+    outputs: np.ndarray
+
+    def __call__(self, x: Any) -> jax.Array:
+        """From `[M, X]` to `[M, Y]`."""
+        y: Any = self.network.apply(self.params, ((x - self.inputs[0]) / self.inputs[1]).T)
+        return self.outputs[0] + self.outputs[1] * y.T
+
+
+def fit_mlp(
+    x: np.ndarray,
+    y: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    width: int,
+    updates: int,
+    validation: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Regressor:
+    """Least squares from `x [M, X]` to `y [M, Y]`. With a `validation` pair, it stops early."""
+    scales = [np.float32([v.mean(0), np.where(np.ptp(v, 0) > 0, v.std(0), 1)]) for v in (x, y)]
+    tables = [np.float32((v - mean) / size) for v, (mean, size) in zip((x, y), scales, strict=True)]
+    network, size = Mlp(width, y.shape[1]), round_batch(128)
+
+    def draw() -> list[np.ndarray]:
+        rows = rng.integers(len(x), size=(CHUNK, size))
+        return [table[rows].swapaxes(1, 2) for table in tables]
+
+    params = draw_params(jax.eval_shape(network.init, jax.random.key(0), tables[0][:1].T), rng)
+    best, log = (np.inf, params), Log()
+
+    def keep_best(state: Any) -> None:
+        nonlocal best
+        assert validation is not None
+        weights = jax.device_get(state.params)
+        error = np.square(Regressor(network, weights, *scales)(validation[0]) - validation[1]).sum()
+        best = min(best, (error, weights), key=lambda pair: pair[0])
+
+    log.observe = keep_best if validation else None
+    params = minimise(_Squares(network), params, draw, updates, 6e-3, log)
+    return Regressor(network, best[1] if validation else params, *scales)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Squares:
+    network: Mlp
+
+    def __call__(self, params: Any, carry: None, batch: Any) -> tuple[jax.Array, tuple]:
+        loss = jnp.square(self.network.apply(params, batch[0]) - batch[1]).mean()
+        return loss, (carry, {"loss": loss})

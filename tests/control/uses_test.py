@@ -1,0 +1,57 @@
+import warnings
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from causal_jax import control, envs
+from causal_jax.envs.gym import PusherEnv
+from experiments import control_trials
+
+KEY = jax.random.key(0)
+
+
+@pytest.fixture(scope="module")
+def learned(pusher_model, pusher):
+    return control.Learned(pusher_model, pusher)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_simulator_confirms_augmented_transitions(pusher_model, learned, pusher, shuffle):
+    world = control.Simulated(envs.Pusher()) if shuffle else learned
+    real = jax.tree.map(lambda x: x[:3000], control.transitions(world, pusher))
+    new, kept = jax.device_get(control.augment(world, KEY, real, shuffle=shuffle))
+    new = jax.tree.map(lambda x: x[kept], new)
+    report = control_trials.confirm(envs.Pusher(), real, new)
+    assert kept.mean() > 0.5 and report["with_interaction"] > 0.02
+    assert report["confirmed"] >= 0.99 and report["confirmed_with_interaction"] >= 0.95
+    assert not {x.tobytes() for x in new.state} & {x.tobytes() for x in real.state}
+    distance = np.linalg.norm(new.next_state[:, 1, :2] / 150 - 0.5, axis=1)
+    assert np.abs(new.reward + distance).mean() < 0.02
+
+
+def test_planning_with_the_learned_model_and_its_reward_beats_random_actions(pusher_model, learned):
+    planned, random = (
+        jax.lax.map(
+            lambda key: control_trials.play(envs.Pusher(), planner, key), jax.random.split(KEY, 8)
+        )
+        for planner in (control.Planner(learned, samples=16), None)
+    )
+    assert planned.mean() > random.mean() + 1
+
+
+def test_the_pusher_is_a_gymnasium_environment():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*infinity")
+        check_env(gymnasium.make("causal_jax/Pusher-v0").unwrapped, skip_render_check=True)
+    env = PusherEnv(steps=60, num_objects=12)
+    state, edges = env.reset(seed=0)[0], 0
+    for step in range(60):
+        after, _, _, cut_off, info = env.step([1, 0])
+        expected = jax.jit(env.world.step)(KEY, state, np.float32([1, 0]))
+        np.testing.assert_array_equal(info["graph"], expected.graph)
+        state, edges = after, edges + info["graph"].sum() - 12
+        assert cut_off == (step == 59)
+    assert edges > 0
