@@ -13,10 +13,10 @@ from causal_jax.local.scores import precision_recall
 from causal_jax.training.devices import host_rng
 from causal_jax.training.regression import fit_mlp
 
-_TRIALS, _HORIZON, _WARM_UP = 300, 10, 20
-_NEW_TRANSITIONS, _BATCH = 100_000, 2000
+_TRIALS, _HORIZON, _WARM_UP = 200, 10, 20
+_BATCH = 2000
 _EPISODE = 100  # Steps, in the pusher task.
-_PLAYED, _PLANS = 32, 15
+_PLAYED, _PLANS = 24, 15
 
 
 def _keys(seed: int) -> Any:
@@ -62,11 +62,11 @@ def whatif(env: envs.HardSpheres, seed: int) -> dict[str, Any]:
 
 
 def grow(
-    world: control.Dynamics, real: control.Transitions, key: jax.Array, shuffle: bool
+    world: control.Dynamics, real: control.Transitions, key: jax.Array, count: int, shuffle: bool
 ) -> control.Transitions:
-    """100,000 distinct transitions that are not among the `real` ones."""
+    """`count` distinct transitions that are not among the `real` ones."""
     seen, parts, rng = {state.tobytes() for state in real.state}, [], host_rng(key)
-    for attempt in range(20 * _NEW_TRANSITIONS // _BATCH):
+    for attempt in range(20 * count // _BATCH):
         rows = np.resize(rng.permutation(len(real.state)), _BATCH)
         batch = jax.tree.map(lambda x: x[rows], real)  # noqa: B023
         new, kept = jax.device_get(
@@ -76,9 +76,9 @@ def grow(
         chosen = np.array([i for code, i in fresh if code not in seen], int)
         seen.update(code for code, _ in fresh)
         parts.append(jax.tree.map(lambda x: x[chosen], new))  # noqa: B023
-        if sum(len(part.state) for part in parts) >= _NEW_TRANSITIONS:
+        if sum(len(part.state) for part in parts) >= count:
             break
-    return jax.tree.map(lambda *x: np.concatenate(x)[:_NEW_TRANSITIONS], *parts)
+    return jax.tree.map(lambda *x: np.concatenate(x)[:count], *parts)
 
 
 def confirm(env: envs.Env, real: control.Transitions, new: control.Transitions) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def augmentation(env: envs.Env, seed: int) -> dict[str, Any]:
     data = cj.simulate(env, data_key, 2000 // _EPISODE, _EPISODE)
     world = control.Learned(cj.discover(data, key), data)
     real = control.transitions(world, data)
-    return confirm(env, real, grow(world, real, grow_key, shuffle=False))
+    return confirm(env, real, grow(world, real, grow_key, 100_000, shuffle=False))
 
 
 def efficiency(size: int, graph: str | None, seed: int) -> dict[str, Any]:
@@ -117,8 +117,10 @@ def efficiency(size: int, graph: str | None, seed: int) -> dict[str, Any]:
     train, report = control.transitions(true, data), {}
     if graph:
         world = true if graph == "true" else control.Learned(cj.discover(data, key), data)
-        new = grow(world, train, grow_key, shuffle=True)
-        report = confirm(env, train, new)
+        new = grow(world, train, grow_key, 64 * size, shuffle=True)
+        report = {
+            "confirmed": confirm(env, train, jax.tree.map(lambda x: x[:20_000], new))["confirmed"]
+        }
         train = jax.tree.map(lambda *x: np.concatenate(x), train, new)
 
     def table(part: control.Transitions) -> tuple[np.ndarray, np.ndarray]:
@@ -126,20 +128,36 @@ def efficiency(size: int, graph: str | None, seed: int) -> dict[str, Any]:
         return np.concatenate([flat, part.action], 1), part.next_state.reshape(flat.shape) - flat
 
     x, y = table(control.transitions(true, cj.simulate(env, test_key, 500, _EPISODE)))
-    # Every learner may stop early on further real data, which helps those that overfit.
-    mlp = fit_mlp(
-        *table(train), host_rng(key), width=256, updates=4000, validation=(x[:2500], y[:2500])
-    )
+    # It makes 32 passes, within limits. Early stopping, on yet more of it, helps what overfits.
+    updates, validation = int(np.clip(len(train.state) // 8, 2000, 16_000)), (x[:2500], y[:2500])
+    mlp = fit_mlp(*table(train), host_rng(key), width=192, updates=updates, validation=validation)
     return {
         **report,
         "error": float(((mlp(x[2500:]) - y[2500:]) ** 2).sum() / (y[2500:] ** 2).sum()),
     }
 
 
+def explore(env: envs.Env, key: jax.Array, episodes: int) -> cj.Trajectories:
+    """Random actions, each held as long as the planner holds one, so that its speeds are seen."""
+    world, hold = control.Simulated(env), control.Planner.hold
+
+    def episode(key: jax.Array) -> tuple[control.Rollout, jax.Array]:
+        first_key, action_key = jax.random.split(key)
+        moves = jax.random.uniform(action_key, (_EPISODE // hold, env.action_size), minval=-1)
+        actions = jnp.repeat(moves, hold, 0)
+        return control.rollout(world, key, env.init(first_key), actions=actions), actions
+
+    result, actions = jax.device_get(jax.jit(jax.vmap(episode))(jax.random.split(key, episodes)))
+    known: dict[str, Any] = {"types": env.types, "bounds": env.bounds, "graphs": result.graphs}
+    return cj.Trajectories(
+        result.states, env.feature_names, actions=actions, rewards=result.rewards, **known
+    )
+
+
 def planning(variant: str, seed: int) -> dict[str, Any]:
     """Mean returns from the same first states, with 4 bystanders as in training and with 12."""
     data_key, key, play_key, _ = _keys(seed)
-    data = cj.simulate(envs.Pusher(), data_key, 512, _EPISODE)
+    data = explore(envs.Pusher(), data_key, 1024)
     model = (
         None if variant == "true" else cj.discover(data, key, cj.DiscoverConfig(variant=variant))
     )

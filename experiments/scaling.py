@@ -10,7 +10,7 @@ import numpy as np
 from absl import app, flags
 
 import causal_jax as cj
-from experiments.simulator_speed import seconds
+from experiments.processes import seconds
 
 _MODEL = flags.DEFINE_string("model", None, "Folder of a model of the gas.")
 _STEPS, _REPEATS = 60, 3

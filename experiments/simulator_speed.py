@@ -4,8 +4,6 @@ python -m experiments.simulator_speed
 """
 
 import os
-import time
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -13,15 +11,10 @@ from absl import app, flags
 
 import causal_jax as cj
 from experiments import pymunk_gas
+from experiments.processes import seconds
 
 _REPEATS = flags.DEFINE_integer("repeats", 3, "Timed pairs of runs. The median is reported.")
 _SIZES = ((15, 512, 500), (10_000, 1, 100))  # Discs, episodes, steps.
-
-
-def seconds(function: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
 
 
 def compare(count: int, episodes: int, steps: int, repeats: int) -> dict[str, float]:

@@ -82,11 +82,9 @@ def best_distance_f1(data: cj.Trajectories, model: cj.Model) -> float | None:
     if not layout.position or true is None or not len(true):
         return None
     data = data.replace(graphs=None, edges=true)
-    frames, pairs = data.live, []
-    for scenes in model.schema.scenes(data, frames, min(data.num_objects - 1, 14)):
-        effects = np.repeat(scenes.index, scenes.senders.shape[1], axis=0)
-        pairs.append(np.insert(effects, 2, scenes.index[scenes.senders.ravel(), 2], axis=1))
-    listed = np.concatenate(pairs)
+    frames = data.live
+    parts = model.schema.scenes(data, frames, min(data.num_objects - 1, 14))
+    listed = np.concatenate([scenes.pairs(scenes.senders >= 0) for scenes in parts])
 
     def distance(edges: np.ndarray) -> np.ndarray:
         episode, step, *ends = edges.T

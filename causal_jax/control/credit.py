@@ -51,9 +51,9 @@ def trace(
         matters = np.arange(world.num_objects) == object
     links = []
     for time in reversed(range(step)):
-        pairs = np.argwhere(edges[time] & matters).tolist()
-        pairs += [(None, effect) for effect in np.flatnonzero(acted[time] & matters).tolist()]
-        links += [Link(time, *pair) for pair in reversed(pairs)]
+        steered, pairs = np.flatnonzero(acted[time] & matters), np.argwhere(edges[time] & matters)
+        links += [Link(time, cause, effect) for cause, effect in pairs[::-1].tolist()]
+        links += [Link(time, None, effect) for effect in steered[::-1].tolist()]
         matters = (matters | edges[time][:, matters].any(1)) & recording.alive[time]
     return links[::-1]
 
@@ -75,7 +75,7 @@ def action_effects(
     instead, explained = np.broadcast_to(instead, shape), recordings.explain(world, recording)
     require_reward(explained[0].reward)
 
-    def replace(step: jax.Array, action: jax.Array) -> edit.Edits:
+    def replace(step: Any, action: Any) -> edit.Edits:
         return edit.collect(world, [edit.Act(step, action)], recording.alive)
 
     size = min(recording.steps, _OBJECTS_AT_ONCE // world.num_objects)

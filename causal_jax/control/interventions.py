@@ -74,8 +74,8 @@ class Remove(Intervention):
 
     def add_to(self, edits: Edits, world: Dynamics, alive: np.ndarray) -> Edits:
         until, time = self._until(self.object, alive), jnp.arange(len(alive))
-        for ends in ((self.object, slice(None)), (slice(None), self.object)):
-            edits = self._block(edits, *ends, until)
+        for cause, effect in ((self.object, slice(None)), (slice(None), self.object)):
+            edits = self._block(edits, cause, effect, until)
         gone = (time >= self.step) & (time < until)
         return edits._replace(removed=edits.removed.at[:, self.object].max(gone))
 

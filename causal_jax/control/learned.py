@@ -139,7 +139,7 @@ class Learned(Dynamics):
         near = self._nearest(estimate, frames.present[:, -1], blocked)
         row = jnp.arange(size * count)
         senders = jnp.where(near == NOBODY, NOBODY, row // count * count + near)
-        direct = senders[: model.candidates if model.chains else None]
+        direct = senders[: model.direct]
         rows = jnp.concatenate([row[None], jnp.where(direct == NOBODY, row, direct)])
         own, others = encoded.T[:, None], encoded.T[:, rows[1:]]
         batch = Batch(own, others, direct != NOBODY, None, None, rows % count)
@@ -189,4 +189,6 @@ class Learned(Dynamics):
             objects = encoding.reward_inputs(view.encoded, mean.T).reshape(*shape, -1)
             reward = self.model.reward_model.of_frames(objects.T, frames.present[:, -1].T)
         graph = self._dense(view, edges).swapaxes(1, 2)
+        if encoding.steering is not None:
+            acted = jnp.maximum(acted, jnp.minimum(graph, acted[..., None]).max(1))
         return Step(state, graph, acted * frames.present[:, -1], reward, jnp.zeros(shape[0], bool))

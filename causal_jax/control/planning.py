@@ -27,9 +27,12 @@ class Planner:
         check_settings(self)
         require(self.world.action_range is not None, "this world has no actions")
 
-    @functools.partial(jax.jit, static_argnums=0)
     def __call__(self, key: jax.Array, state: Any, last: Any = None) -> jax.Array:
         """The best plan `[moves, ...]` from `state [N, D]`, sought near the rest of `last`."""
+        return self._plan(key, state, last)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _plan(self, key: jax.Array, state: Any, last: Any) -> jax.Array:
         assert self.world.action_range is not None
         low, high = self.world.action_range
         best = jnp.broadcast_to((low + high) / 2, (self.moves, *low.shape))

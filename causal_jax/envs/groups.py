@@ -37,9 +37,8 @@ def nearby_groups(position: jax.Array, reach: jax.Array, side: float, headroom: 
     column, row = jnp.clip((position * (per_side / side)).astype(int), 0, per_side - 1).T
     stride = most + 2  # An empty margin, so that no run of cells wraps into the next row.
     cell = row * stride + column + 1
-    order = jnp.argsort(cell)
+    order, ends = _sort_by_cell(cell, stride * stride)
     cell, position = cell[order], position[order]
-    ends = jnp.cumsum(jnp.bincount(cell, length=stride * stride))
 
     # In cell order, the later half of an object's neighbours is two runs: the rest of its own
     # cell with the next one, and the three cells above.
@@ -51,11 +50,40 @@ def nearby_groups(position: jax.Array, reach: jax.Array, side: float, headroom: 
     near = (other < stop[..., None]) & (offset2 < reach**2)
 
     capacity = 2 * count * headroom
-    (found,) = jnp.nonzero(near.ravel(), size=capacity, fill_value=-1)
-    first = jnp.where(found < 0, 0, order[found // (2 * window)])
-    second = jnp.where(found < 0, 0, order[other.ravel()[found]])
-    overflow = (near.sum() > capacity) | (stop - start > window).any()
+    rows, columns, total = _nonzero(near.reshape(count, -1), capacity)
+    listed = jnp.arange(capacity) < total
+    first = jnp.where(listed, order[rows], 0)
+    second = jnp.where(listed, order[start[rows, columns // window] + columns % window], 0)
+    overflow = (total > capacity) | (stop - start > window).any()
     return Groups(first, second, _connect(first, second, count), overflow)
+
+
+def _sort_by_cell(cell: jax.Array, cells: int) -> tuple[jax.Array, jax.Array]:
+    """A stable `argsort`, and where each cell ends in it.
+
+    Cells hold few objects, so seating one of each in a round is far faster than XLA's sort.
+    """
+    count, index, sizes = len(cell), jnp.arange(len(cell)), jnp.bincount(cell, length=cells)
+    ends = jnp.cumsum(sizes)
+
+    def seat(turn: jax.Array, rank: jax.Array) -> jax.Array:
+        lowest = jax.ops.segment_min(jnp.where(rank == turn, index, count), cell, cells)
+        return rank + ((rank == turn) & (lowest[cell] != index))
+
+    rank = jax.lax.fori_loop(0, sizes.max() - 1, seat, jnp.zeros_like(cell))
+    return jnp.zeros_like(cell).at[(ends - sizes)[cell] + rank].set(index), ends
+
+
+def _nonzero(mask: jax.Array, size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Rows and columns of the first `size` true entries, and the number of all.
+
+    `jnp.nonzero` would scatter every entry, and this only one for each row.
+    """
+    within = jnp.cumsum(mask, 1, dtype=jnp.int16)
+    counts = within[:, -1].astype(int)
+    rows = jnp.repeat(jnp.arange(len(mask)), counts, total_repeat_length=size)
+    place = jnp.arange(size) - (jnp.cumsum(counts) - counts)[rows]
+    return rows, (within[rows] <= place[:, None]).sum(1), counts.sum()
 
 
 def _connect(first: jax.Array, second: jax.Array, count: int) -> jax.Array:

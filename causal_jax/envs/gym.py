@@ -62,4 +62,4 @@ def _step(world: Env, seed: int, state: Any, action: Any) -> tuple[Transition, j
     return result, result.graph
 
 
-gymnasium.register("causal_jax/Pusher-v0", PusherEnv)  # type: ignore[arg-type]
+gymnasium.register("causal_jax/Pusher-v0", PusherEnv)

@@ -53,6 +53,8 @@ def follow(
     turned = causes.effects.mean[axes : 2 * axes] * units.flight
     when = 1 - (moved * turned).sum(0) / ((turned**2).sum(0) + 1e-12)
     happens = causes.valid & (logits >= 0)
+    if networks.shape.steered:  # The pairs were judged with the action's push already in.
+        happens = happens.at[count].set(False)
     pair_time = jnp.minimum(jnp.where(happens, when, 1)[:count], _TOO_LATE)
     when = jnp.where(happens, when, jnp.inf)
     # The line of flight after an event, traced back to the start of the step.

@@ -90,7 +90,7 @@ def open_corpus(
         for name, value in data.fields().items():
             if name not in truth:
                 digest.update(f"{name}{np.shape(value)}".encode())
-                digest.update(np.ascontiguousarray(value))
+                digest.update(np.ascontiguousarray(value).data)
         splits.append(split(data, config.held_out, rng))
         type_names.update(type_labels(data).values())
         crowd = max(crowd, int(data.presence.sum(-1).max()))

@@ -1,6 +1,7 @@
 """The main job: from trajectories to a model and its report."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,17 +15,17 @@ from causal_jax.data.trajectories import NOBODY, Trajectories
 from causal_jax.local import evaluation, support, verdict
 from causal_jax.local.config import DiscoverConfig
 from causal_jax.local.corpus import Corpus, open_corpus
-from causal_jax.local.encoding import Encoding, fit_encoding
+from causal_jax.local.encoding import Encoding, fit_encoding, fit_steering
 from causal_jax.local.forecast import Forecaster
-from causal_jax.local.learner import Learner, count_chunks
-from causal_jax.local.model import Model, Outlook
+from causal_jax.local.learner import FEWEST_CANDIDATES, Learner, count_chunks
+from causal_jax.local.model import CHAIN_CANDIDATES, Model, Outlook
 from causal_jax.local.parts import Parts
 from causal_jax.local.pool import Pool
 from causal_jax.local.rewards import fit_rewards
 from causal_jax.local.schema import Scenes
 from causal_jax.local.variants import choose_parts
 from causal_jax.training.checkpoints import Checkpoints, open_store
-from causal_jax.training.devices import host_rng
+from causal_jax.training.devices import host_rng, meanwhile
 from causal_jax.training.log import CHUNK, Log
 
 _FIRST_CANDIDATES = 20
@@ -87,6 +88,9 @@ def _train(
     require(scenes.usable.any(), "too little data: no object is seen in enough frames in a row")
     spacing = _spacing(scenes, schema.layout.position)
     encoding = fit_encoding(scenes.seen, scenes.change, scenes.usable, spacing, schema.layout)
+    encoding = fit_steering(
+        encoding, scenes.seen, scenes.change, scenes.usable, len(schema.type_names)
+    )
     if not parts.standardise:
         encoding = encoding.unscaled(schema.tracker.dt)
     known = support.Support(
@@ -112,7 +116,8 @@ def _train(
         log.observe = lambda state: observe(
             model.replace(params=jax.device_get(state.params), candidates=learner.candidates)
         )
-    state, trained_on, curves = learner.fit(pool, widen)
+    with meanwhile(*_rehearsals(model, learner, pool)):
+        state, trained_on, curves = learner.fit(pool, widen)
     log.observe = None
     rival = Forecaster(model.networks, learner.fit_without_edges(state, trained_on))
     reward_model = None
@@ -129,6 +134,25 @@ def _train(
         curves=curves,
     )
     return trained, rival
+
+
+def _rehearsals(model: Model, learner: Learner, pool: Pool) -> Sequence[Callable[[], Any]]:
+    """Jobs that compile what the later phases need if the candidates are cut to the fewest.
+
+    They mostly are, and compilation takes as long as training.
+    """
+    if model.parts != Parts() or model.config.candidates or not model.schema.layout.position:
+        return []
+    few, rows = min(FEWEST_CANDIDATES, pool.candidates), np.arange(1)
+    narrow = pool.with_senders(pool.senders[:, :few])
+    params = functools.cache(lambda: learner.rehearse(narrow))
+
+    def forecast(chains: bool) -> None:
+        shown = pool.with_senders(pool.senders[:, : few + chains * CHAIN_CANDIDATES])
+        model.replace(params=params(), chains=chains).forecaster(shown, rows, direct=few)
+
+    kinds = (False, True) if model.schema.layout.velocity else (False,)
+    return [functools.partial(forecast, chains) for chains in kinds] * (few < pool.candidates)
 
 
 def _spacing(scenes: Scenes, position: tuple[int, ...]) -> np.ndarray:

@@ -48,6 +48,8 @@ class Encoding:
       centre, spread: of the attributes and action.
       linear: `[P + attributes + 1, D]`, the change when nothing happens.
       scale: `[D]`, of what that leaves. Zero for a feature that never changes.
+      steering: `[types, A, P]`, the displacement that an action adds, if any. Pairs and walls are
+        judged by the course that results, so the networks need not learn it from rare contacts.
     """
 
     layout: Layout
@@ -59,6 +61,7 @@ class Encoding:
     spread: np.ndarray
     linear: np.ndarray
     scale: np.ndarray
+    steering: np.ndarray | None = None
 
     @property
     def shape(self) -> Shape:
@@ -68,6 +71,7 @@ class Encoding:
             actions=self.actions,
             vectors=bool(self.layout.position) + bool(self.layout.velocity),
             changes=len(self.scale),
+            steered=self.steering is not None,
         )
 
     def encode(self, seen: Observations, walls: np.ndarray) -> Any:
@@ -85,6 +89,11 @@ class Encoding:
             xp.minimum(low, high) / self.stride,
             (seen.attributes(self.layout) - self.centre) / self.spread,
         ]
+        if self.steering is not None:
+            inputs = _steering_inputs(seen, self.centre[-self.actions :], len(self.steering))
+            push = (inputs[..., None] * self.steering.reshape(inputs.shape[1], -1)).sum(1)
+            parts[1] += push / self.length
+            parts.append(push / self.stride)
         return xp.concatenate(parts, -1, dtype=np.float32)
 
     def drivers(self, encoded: Any) -> Any:
@@ -104,7 +113,7 @@ class Encoding:
     def reward_inputs(self, encoded: Any, change: Any) -> Any:
         """`[M, ...]`: each object's velocity, place, attributes and action, with its `change`."""
         xp, axes = encoded.__array_namespace__(), self.shape.axes
-        kept = encoded[:, 2 * axes : 4 * axes], encoded[:, 5 * axes :]
+        kept = encoded[:, 2 * axes : 4 * axes], encoded[:, 5 * axes :][:, : len(self.centre)]
         return xp.concatenate([*kept, xp.arcsinh(change)], 1)
 
     def unscaled(self, dt: float) -> "Encoding":
@@ -117,6 +126,7 @@ class Encoding:
             spread=np.ones_like(self.spread),
             linear=np.zeros_like(self.linear),
             scale=np.ones_like(self.scale),
+            steering=None,
         )
 
     def _drift(self, encoded: Any) -> Any:
@@ -160,6 +170,31 @@ def fit_encoding(
     for group in map(list, (layout.position, layout.velocity)):
         scale[group] = _size(scale[group])
     return dataclasses.replace(encoding, linear=linear, scale=scale * change.any(0))
+
+
+def fit_steering(
+    encoding: Encoding, seen: Observations, change: np.ndarray, usable: np.ndarray, types: int
+) -> Encoding:
+    """Adds `steering`, if the data has positions and actions. `types` may be zero."""
+    position, types = list(encoding.layout.position), max(1, types)
+    if not position or not encoding.actions:
+        return encoding
+    rows = np.flatnonzero(usable)
+    rows = np.random.default_rng(0).permutation(rows)[:_ROBUST_FIT_ROWS]
+    seen = Observations(*(part[rows] for part in vars(seen).values()))
+    inputs = _steering_inputs(seen, encoding.centre[-encoding.actions :], types)
+    x = np.concatenate([inputs, encoding.drivers(encoding.encode(seen, encoding.extent))], 1)
+    fit = np.stack([_robust_fit(x, y) for y in change[rows][:, position].T], -1)
+    steering = fit[: inputs.shape[1]].reshape(types, encoding.actions, -1)
+    return dataclasses.replace(encoding, steering=steering)
+
+
+def _steering_inputs(seen: Observations, mean_action: np.ndarray, types: int) -> Any:
+    """`[M, types * A]`: the action, in the columns of the object's type."""
+    action = seen.action - mean_action
+    if types == 1:
+        return action
+    return (seen.extras[:, :types, None] * action[:, None]).reshape(len(action), -1)
 
 
 def _size(values: np.ndarray) -> float:

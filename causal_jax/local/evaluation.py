@@ -34,7 +34,7 @@ def summarise(
             if has_truth:
                 valid = outlook.pool.senders != NOBODY
                 tables = outlook.edge_probs[valid], outlook.edge_posteriors[valid]
-                candidates.append((outlook.pairs(valid).astype(np.int32), *tables))
+                candidates.append((outlook.scenes.pairs(valid).astype(np.int32), *tables))
         if candidates:
             data = data.replace(graphs=None, edges=data.true_edges())  # Listed once for all.
             pairs, probs, posteriors = map(np.concatenate, zip(*candidates, strict=True))
@@ -61,7 +61,6 @@ def summarise(
 
 
 def _sums(model: Model, data: Trajectories, outlook: Outlook) -> dict[str, Any]:
-    assert outlook.change is not None
     scenes, usable = outlook.scenes, outlook.scenes.usable
     episode, step, place = scenes.index[usable].T
     error = model.encoding.decode_change(outlook.pool.objects, outlook.change) - scenes.change

@@ -28,6 +28,7 @@ class Shape:
     actions: int
     vectors: int  # How many P-vectors open the change: position, then velocity if recorded.
     changes: int  # D
+    steered: bool = False  # Whether the encoding knows how the action moves an object.
 
 
 @struct.dataclass
@@ -56,12 +57,13 @@ class Objects(NamedTuple):
     """The parts of encoded objects, in order. Lengths are in typical neighbour distances."""
 
     position: jax.Array  # [P, ...]
-    flight: jax.Array  # [P, ...], the displacement of a free step
-    velocity: jax.Array  # [P, ...], the same at unit scale
+    flight: jax.Array  # [P, ...], the displacement of a step that meets nothing
+    velocity: jax.Array  # [P, ...], the same at unit scale, before any action
     place: jax.Array  # [P, ...], from -1 at the low wall to 1 at the high one
     gap: jax.Array  # [P, ...], to the nearer wall, in typical displacements
     attributes: jax.Array
     action: jax.Array
+    course: jax.Array  # [P, ...], `velocity` once the action has acted
 
 
 class Slots(NamedTuple):
@@ -82,7 +84,9 @@ class Slots(NamedTuple):
 
 def split(encoded: jax.Array, shape: Shape) -> Objects:
     ends = [shape.axes * part for part in range(1, 6)]
-    return Objects(*jnp.split(encoded, [*ends, ends[-1] + shape.attributes]))
+    ends += [ends[-1] + shape.attributes, ends[-1] + shape.attributes + shape.actions]
+    *parts, push = jnp.split(encoded, ends)
+    return Objects(*parts, parts[2] + push if shape.steered else parts[2])  # type: ignore
 
 
 def describe(batch: Batch, shape: Shape) -> dict[str, Slots]:
@@ -113,11 +117,11 @@ def pair_slots(own: Objects, sender: Objects) -> Slots:
             hunch=-3.0,
         )
 
-    flight, velocity = own.flight - sender.flight, own.velocity - sender.velocity
+    flight, velocity = own.flight - sender.flight, own.course - sender.course
     distance = _norm(offset)
     normal = offset / distance
-    closing, own_closing = _dot(velocity, normal), _dot(own.velocity, normal)
-    across, own_across = velocity - closing * normal, own.velocity - own_closing * normal
+    closing, own_closing = _dot(velocity, normal), _dot(own.course, normal)
+    across, own_across = velocity - closing * normal, own.course - own_closing * normal
     when = jnp.clip(-_dot(offset, flight) / _norm(flight) ** 2, 0, 1)
     closest = offset + when * flight
     distances = join(distance, _norm(closest), _norm(offset + flight))
@@ -142,9 +146,9 @@ def pair_slots(own: Objects, sender: Objects) -> Slots:
 def _wall_slots(own: Objects) -> Slots:
     axes = len(own.place)
     side = jnp.where(own.place > 0, 1.0, -1.0)
-    gap, approach = own.gap[None, :, 0], (side * own.velocity)[None, :, 0]
+    gap, approach = own.gap[None, :, 0], (side * own.course)[None, :, 0]
     outward = jnp.eye(axes)[..., None] * side[None, :, 0]
-    along = own.velocity - approach * outward
+    along = own.course - approach * outward
     features = join(
         jnp.arcsinh(gap),
         jnp.arcsinh(gap - approach),

@@ -48,9 +48,13 @@ class Forecaster:
     units: chains.Kinematics | None = None
 
     def __call__(
-        self, pool: Pool, rows: np.ndarray | None = None, direct: int | None = None
+        self,
+        pool: Pool,
+        rows: np.ndarray | None = None,
+        direct: int | None = None,
+        edges_only: bool = False,
     ) -> Forecast:
-        """Forecasts `rows`, or all.
+        """Forecasts `rows`, or all. With `edges_only`, the other arrays are empty.
 
         Chains need all rows, of whole frames. Only the first `direct` candidates can then act
         directly, and the rest through them.
@@ -60,15 +64,27 @@ class Forecaster:
         if self.units is not None:
             size = max(ROWS_AT_ONCE, -(-len(rows) // _PADDING) * _PADDING)
         near = pool.with_senders(pool.senders[:, :direct])
-        params = jax.device_put(self.params)
         parts = []
         for some in np.resize(rows, (-(-len(rows) // size), size)):
             senders = None if self.units is None else pool.senders[some].T
-            parts.append(_forecast(self.networks, params, near.batch(some), senders, self.units))
+            parts.append(
+                _forecast(
+                    self.networks,
+                    edges_only,
+                    self._on_device,
+                    near.batch(some),
+                    senders,
+                    self.units,
+                )
+            )
             if len(parts) > 4:  # Keeps the host only a little ahead of the device.
                 parts[-5] = jax.device_get(parts[-5])
         columns = zip(*jax.device_get(parts), strict=True)
         return Forecast(*(np.concatenate(column, 1).T[: len(rows)] for column in columns))
+
+    @functools.cached_property
+    def _on_device(self) -> Any:
+        return jax.device_put(self.params)
 
     def obey(self, pool: Pool, active: np.ndarray, direct: int | None = None) -> np.ndarray:
         """f: the encoded change `[M, D]` when only the `active [M, K]` candidates are parents."""
@@ -94,9 +110,14 @@ def probabilities(
     return chances[:count] if via is None else chains.close(chances[:count], via), chances[count:]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _forecast(
-    networks: Networks, params: Any, batch: Batch, senders: Any, units: chains.Kinematics | None
+    networks: Networks,
+    edges_only: bool,
+    params: Any,
+    batch: Batch,
+    senders: Any,
+    units: chains.Kinematics | None,
 ) -> tuple[jax.Array, ...]:
     count, (causes, via) = len(batch.valid), judge(networks, params, batch, senders, units)
     # In a chain, a parent may act only through another.
@@ -105,5 +126,7 @@ def _forecast(
         probabilities(causes, logits, count, via)
         for logits in (causes.logits, causes.infer(batch.change)[1])
     )
+    if edges_only:
+        return edges, *[edges[:0]] * 5
     changes = causes.predict(causes.expected), causes.predict(forced)
     return edges, posteriors, others, other_posteriors, *changes

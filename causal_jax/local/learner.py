@@ -27,6 +27,7 @@ _WITHOUT_EDGES = 0.1  # Further updates, for the model that the verdict compares
 _MOST_PASSES = 25  # With more, the networks learn small data by heart.
 _REVIEWED_PAIRS = 3_000_000
 _MISSABLE_EDGES = 0.003
+FEWEST_CANDIDATES = 4
 _SETTLING_PAIRS = 200_000
 _NETWORKS = ("graph", "dynamics")
 
@@ -107,6 +108,13 @@ class Learner:
             state = self._train(state, pool, priority, done[rows], now, store.rate if store else 0)
         return state, pool, logs.curves(self.log.stages[-len(chunks) :])
 
+    def rehearse(self, pool: Pool) -> Any:
+        """Compiles training on such a pool, and returns the weights of a throwaway chunk."""
+        spare = dataclasses.replace(self, rng=np.random.default_rng(0), log=Log())
+        params = self.networks.init(spare.rng, pool.batch(np.zeros(1, int)))
+        zeros = np.zeros((1, CHUNK))
+        return spare._train(self.trainer.init(params), pool, 1.0 * pool.usable, zeros, zeros).params
+
     def fit_without_edges(self, state: TrainState, pool: Pool) -> Any:
         """Weights of the best model with no edges. Starting from `state` makes it a fair rival."""
         left = np.linspace(1, 0, self.chunks[-1] * CHUNK).reshape(-1, CHUNK)
@@ -172,7 +180,7 @@ class Learner:
         needed = int((np.cumsum(found[::-1]) > _MISSABLE_EDGES * found.sum()).sum())
         if needed == pool.candidates:
             return widen(MAX_CANDIDATES // 2)
-        return pool.with_senders(pool.senders[:, : max(4, needed + 1)])
+        return pool.with_senders(pool.senders[:, : max(FEWEST_CANDIDATES, needed + 1)])
 
 
 def count_chunks(config: DiscoverConfig, objects: int) -> list[int]:

@@ -21,7 +21,8 @@ from causal_jax.local.schema import Scenes, Schema, require_whole_frames
 from causal_jax.local.support import Support
 from causal_jax.training.devices import map_on_cores
 
-_CHAIN_CANDIDATES = 4  # Further neighbours, which can only act through a nearer one.
+CHAIN_CANDIDATES = 4  # Further neighbours, which can only act through a nearer one.
+_LEAN_FROM = 2**20  # Object-steps, from which it pays to compile code that gives g alone.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +52,7 @@ class Outlook(NamedTuple):
     edge_probs: np.ndarray  # [M, K], for `pool.senders`
     edge_posteriors: np.ndarray  # [M, K]
     action_probs: np.ndarray | None  # [M]
-    change: np.ndarray | None  # [M, D], encoded
-
-    def pairs(self, chosen: np.ndarray) -> np.ndarray:
-        """(episode, step, cause, effect) `[R, 4]` of the candidates `chosen [M, K]`."""
-        effect = self.scenes.index[np.nonzero(chosen)[0]]
-        return np.insert(effect, 2, self.scenes.index[self.pool.senders[chosen], 2], axis=1)
+    change: np.ndarray  # [M, D], encoded
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -101,17 +97,16 @@ class Model:
         actions = np.zeros(shape, np.float32) if self.schema.actions else None
         rewards = np.zeros(shape[:2], np.float32) if self.reward_model else None
         for outlook in self.outlooks(data, extrapolate=extrapolate):
-            assert outlook.change is not None
             at, valid = tuple(outlook.scenes.index.T), outlook.pool.senders != NOBODY
-            pairs = tuple(outlook.pairs(valid).T)
+            pairs = tuple(outlook.scenes.pairs(valid).T)
             for dense, table in (
                 (probs, outlook.edge_probs),
                 (posteriors, outlook.edge_posteriors),
             ):
                 dense[pairs], dense[(*at, at[2])] = table[valid], 1
             states[at] = self._next_states(data, outlook.scenes, outlook.pool, outlook.change)
-            if actions is not None:
-                actions[at] = outlook.action_probs
+            if actions is not None:  # The thesis's f always sees the action.
+                actions[at] = 1 if outlook.action_probs is None else outlook.action_probs
             if rewards is not None:
                 rewards[at[:2]] = self.rewards(outlook)[outlook.scenes.frame]
         return Prediction(probs, posteriors, states, actions, rewards)
@@ -124,11 +119,17 @@ class Model:
         Yields:
           (episode, step, cause, effect) as `[R, 4]`, in that order, and probabilities `[R]`.
         """
-        for outlook in self.outlooks(data, frames, extrapolate=extrapolate, changes=False):
-            found = outlook.edge_probs >= 0.5
-            pairs = outlook.pairs(found)
+        frames = _all(data) if frames is None else frames
+        lean = frames.sum() * data.num_objects >= _LEAN_FROM
+
+        def find(scenes: Scenes) -> tuple[np.ndarray, np.ndarray]:
+            pool = self._pool(data, scenes, extrapolate)
+            probs = self.forecaster(pool, direct=self.direct, edges_only=lean).edges
+            pairs = scenes.pairs(probs >= 0.5)
             order = np.lexsort(pairs.T[::-1])
-            yield pairs[order], outlook.edge_probs[found][order]
+            return pairs[order], probs[probs >= 0.5][order]
+
+        return map_on_cores(find, self.schema.scenes(data, frames, self.count_candidates(data)))
 
     def next_states(
         self, data: Trajectories, graphs: np.ndarray, *, extrapolate: bool = False
@@ -138,7 +139,7 @@ class Model:
         graphs = graphs & ~np.eye(data.num_objects, dtype=bool) & data.presence[:, :-1, :, None]
         width = self.count_candidates(data) if self.parts.whole_frames else graphs.sum(2).max() or 1
         states = np.zeros_like(data.states[:, 1:])
-        for scenes in self.schema.scenes(data, np.ones(graphs.shape[:2], bool), 1):
+        for scenes in self.schema.scenes(data, _all(data), 1):
             pool = self._pool(data, scenes, extrapolate)
             episode, step, place = scenes.index.T
             row = np.full((scenes.frame[-1] + 1, data.num_objects), NOBODY)
@@ -156,28 +157,30 @@ class Model:
         frames: np.ndarray | None = None,
         *,
         extrapolate: bool = False,
-        changes: bool = True,
     ) -> Iterator[Outlook]:
-        """Streams the view of `frames [E, T]`, or of all. Without `changes`, f is skipped."""
+        """Streams the view of `frames [E, T]`, or of all."""
         forecaster = self.forecaster
 
         def look(scenes: Scenes) -> Outlook:
             pool = self._pool(data, scenes, extrapolate)
-            forecast = forecaster(pool, direct=self.candidates if self.chains else None)
-            change = forecast.change if changes else None
-            if changes and self.chains:
+            forecast = forecaster(pool, direct=self.direct)
+            change = forecast.change
+            if self.chains:  # Again among the parents alone, so that no other object leaks in.
                 change = forecaster.obey(pool, forecast.edges >= 0.5, self.candidates)
+            acted = forecast.others[:, 0] if self.schema.actions and forecast.others.size else None
+            if acted is not None and self.encoding.steering is not None:
+                # The action also reaches whoever meets an object that it has steered.
+                acted = np.maximum(acted, np.minimum(forecast.edges, acted[pool.senders]).max(1))
             return Outlook(
                 scenes,
                 pool,
                 forecast.edges,
                 np.where(scenes.usable[:, None], forecast.posteriors, forecast.edges),
-                forecast.others[:, 0] if self.schema.actions else None,
+                acted,
                 change,
             )
 
-        if frames is None:
-            frames = np.ones((data.num_episodes, data.num_steps), bool)
+        frames = _all(data) if frames is None else frames
         return map_on_cores(look, self.schema.scenes(data, frames, self.count_candidates(data)))
 
     def check(self, data: Trajectories, frames: np.ndarray) -> None:
@@ -192,7 +195,7 @@ class Model:
         others = max(1, data.num_objects - 1)
         if not self.schema.layout.position:
             return others
-        return min(others, self.candidates + _CHAIN_CANDIDATES * self.chains)
+        return min(others, self.candidates + CHAIN_CANDIDATES * self.chains)
 
     def walls(self, data: Trajectories) -> np.ndarray:
         """`[2, P]`, where positions stop in the arena of `data`, less the origin."""
@@ -204,15 +207,20 @@ class Model:
 
     def rewards(self, outlook: Outlook) -> np.ndarray:
         """The predicted reward of each frame of an outlook."""
-        assert self.reward_model is not None and outlook.change is not None
+        assert self.reward_model is not None
         inputs = self.encoding.reward_inputs(outlook.pool.objects, outlook.change)
         return self.reward_model(inputs, outlook.scenes.frame)
+
+    @property
+    def direct(self) -> int | None:
+        """With chains, how many candidates may act directly. The rest act only through them."""
+        return self.candidates if self.chains else None
 
     @functools.cached_property
     def networks(self) -> Networks:
         return self.parts.networks(self.encoding.shape, self.config.width)
 
-    @property
+    @functools.cached_property
     def forecaster(self) -> Forecaster:
         units = None
         if self.chains:
@@ -251,3 +259,7 @@ class Model:
     def __repr__(self) -> str:
         features = self.schema.feature_names or len(self.schema.origin)
         return f"Model(features={features}, candidates={self.candidates}, chains={self.chains})"
+
+
+def _all(data: Trajectories) -> np.ndarray:
+    return np.ones((data.num_episodes, data.num_steps), bool)

@@ -43,6 +43,11 @@ class Scenes:
         """`[M]`, the frames numbered from 0."""
         return np.cumsum(np.diff(self.index[:, :2], axis=0, prepend=self.index[:1, :2]).any(1))
 
+    def pairs(self, chosen: np.ndarray) -> np.ndarray:
+        """(episode, step, cause, effect) `[R, 4]` of the candidates `chosen [M, K]`."""
+        effect = self.index[np.nonzero(chosen)[0]]
+        return np.insert(effect, 2, self.index[self.senders[chosen], 2], axis=1)
+
 
 def join_scenes(parts: Sequence[Scenes]) -> Scenes:
     starts = np.cumsum([0] + [len(part.index) for part in parts])

@@ -35,7 +35,7 @@ class Stack(nn.Module):
     def _normalise(self, name: str, x: jax.Array, valid: jax.Array | None) -> jax.Array:
         flat = x.reshape(len(x), -1)
         if self.has_variable("statistics", name):
-            mean, variance = self.get_variable("statistics", name)
+            mean, variance = jnp.asarray(self.get_variable("statistics", name))
         else:
             share = jnp.ones(flat.shape[1]) if valid is None else valid.ravel()
             share /= jnp.maximum(share.sum(), 1)

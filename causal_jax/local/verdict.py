@@ -43,7 +43,6 @@ def residuals(
     rng: np.random.Generator,
 ) -> Residuals:
     """Compares the outlook with `rival`, which has no edges, and with other senders for g's."""
-    assert outlook.change is not None
     pool, frame, usable = outlook.pool, outlook.scenes.frame, outlook.pool.usable
     found = outlook.edge_probs >= 0.5
     pool = pool.with_senders(pool.senders[:, :direct])

@@ -142,7 +142,7 @@ def _digest(models: Sampler) -> str:
         return repr(models)
     keys = jax.random.split(jax.random.key(0), 64)
     samples = jax.jit(jax.vmap(lambda key: models(key).sample(key)))(keys)
-    return hashlib.sha256(np.asarray(samples, np.float16)).hexdigest()
+    return hashlib.sha256(np.asarray(samples, np.float16).data).hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)

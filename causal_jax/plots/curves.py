@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from causal_jax.plots.figure import Figure
 from causal_jax.training.log import CHUNK
 
 

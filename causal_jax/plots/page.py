@@ -2,7 +2,6 @@
 
 import base64
 import importlib.resources
-import io
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,8 +27,7 @@ def write_page(
     steps: range,
 ) -> None:
     """The arguments from `data` on are those of `animate`. The first panel gets the timeline."""
-    (stage,), picture = place([data], position, episode, steps), io.BytesIO()
-    plot_curves(curves).savefig(picture, format="png", dpi=100)
+    (stage,) = place([data], position, episode, steps)
     names, ids = np.unique(data.names(episode)[steps].astype(str), return_inverse=True)
 
     def shown(edges: np.ndarray) -> list[list[int]]:
@@ -47,7 +45,7 @@ def write_page(
         "colours": stage.colours[0].tolist(),
         "sizes": {"side": SIDE, "margin": MARGIN, "radius": stage.radius},
         "panels": {title: shown(edges) for title, edges in panels.items()},
-        "curves": base64.b64encode(picture.getvalue()).decode(),
+        "curves": base64.b64encode(plot_curves(curves).to_png()).decode(),
     }
     # With no "<" left, no name can end the script. The page then shows names only as text.
     text = json.dumps(content, separators=(",", ":")).replace("<", r"\u003c")

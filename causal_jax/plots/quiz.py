@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+
+from causal_jax.plots.figure import Figure
 
 
 def plot_inside(report: Mapping[str, Any]) -> Figure:

@@ -15,7 +15,7 @@ _MOST_NUMBERS = 512  # In a state.
 _ROUNDING = 1e-5  # A smaller coefficient, between standardised variables, is not evidence.
 
 
-def static_graph(before: np.ndarray, after: np.ndarray, level: float = 0.01) -> np.ndarray:
+def static_graph(before: np.ndarray, after: np.ndarray, *, level: float = 0.01) -> np.ndarray:
     """Which variables ever help to predict which: `[n, n]`, with rows as causes.
 
     This is Granger's linear test, given all other variables. Its errors come from blocks of

@@ -10,7 +10,7 @@ _MOST_BYTES = 2**29
 
 def enable_compilation_cache() -> None:
     """Keeps compiled code in the user's cache folder, unless JAX was given another or none."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("causal_jax")
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

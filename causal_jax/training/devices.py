@@ -1,6 +1,7 @@
 """The cores, devices and hosts that work is spread over."""
 
 import collections
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -43,6 +44,17 @@ def map_on_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> I
 def map_sharded(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map_on_cores` for work that spans all devices, which must all see it in the same order."""
     return map_on_cores(function, items) if jax.device_count() == 1 else map(function, items)
+
+
+@contextlib.contextmanager
+def meanwhile(*jobs: Callable[[], Any]) -> Iterator[list[futures.Future]]:
+    """Does optional `jobs` in order on a spare core, if there is one, until the block ends."""
+    spare = count_cores() > 1 and jax.device_count() == 1 and not hasattr(_THREAD, "abandoned")
+    pool = futures.ThreadPoolExecutor(1)
+    try:
+        yield [pool.submit(job) for job in jobs if spare]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def over_seeds(train: Callable[[Item], Result], seeds: Iterable[Item]) -> list[Result]:

@@ -46,7 +46,7 @@ class Log:
         stage = self._saved.pop(0) if self._saved else Stage(leaves, [])
         self.stages.append(stage)
         self.bar.update(CHUNK * len(stage.history))
-        return structure.unflatten(stage.leaves), len(stage.history)
+        return jax.tree.unflatten(structure, stage.leaves), len(stage.history)
 
     def record(self, state: Any, metrics: Metrics) -> None:
         self.stages[-1] = Stage(jax.tree.leaves(state), [*self.stages[-1].history, metrics])

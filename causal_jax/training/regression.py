@@ -15,6 +15,8 @@ from causal_jax.training.log import CHUNK, Log
 from causal_jax.training.loop import Trainer
 from causal_jax.training.optimizers import ADAM, trapezoid
 
+_RATE, _BATCH = 1e-2, 256
+
 
 def minimise(
     loss: Callable[..., Any],
@@ -68,9 +70,9 @@ def fit_mlp(
     validation: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Regressor:
     """Least squares from `x [M, X]` to `y [M, Y]`. With a `validation` pair, it stops early."""
-    scales = [np.float32([v.mean(0), np.where(np.ptp(v, 0) > 0, v.std(0), 1)]) for v in (x, y)]
-    tables = [np.float32((v - mean) / size) for v, (mean, size) in zip((x, y), scales, strict=True)]
-    network, size = Mlp(width, y.shape[1]), round_batch(128)
+    scales = [np.stack([v.mean(0), np.where(np.ptp(v, 0) > 0, v.std(0), 1)]) for v in (x, y)]
+    tables = [((v - s[0]) / s[1]).astype(np.float32) for v, s in zip((x, y), scales, strict=True)]
+    network, size = Mlp(width, y.shape[1]), round_batch(_BATCH)
 
     def draw() -> list[np.ndarray]:
         rows = rng.integers(len(x), size=(CHUNK, size))
@@ -83,11 +85,12 @@ def fit_mlp(
         nonlocal best
         assert validation is not None
         weights = jax.device_get(state.params)
-        error = np.square(Regressor(network, weights, *scales)(validation[0]) - validation[1]).sum()
+        miss = Regressor(network, weights, *scales)(validation[0]) - validation[1]
+        error = np.square(miss).sum()
         best = min(best, (error, weights), key=lambda pair: pair[0])
 
     log.observe = keep_best if validation else None
-    params = minimise(_Squares(network), params, draw, updates, 6e-3, log)
+    params = minimise(_Squares(network), params, draw, updates, _RATE, log)
     return Regressor(network, best[1] if validation else params, *scales)
 
 

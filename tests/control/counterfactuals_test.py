@@ -85,7 +85,7 @@ def test_a_counterfactual_keeps_the_noise_that_a_rollout_was_drawn_with():
     np.testing.assert_allclose(result.counterfactual.states[0], other.states, atol=0.01)
 
     effects = control.action_effects(world, data, instead=[-1, 0])
-    assert effects[0] == pytest.approx(fact.rewards.sum() - other.rewards.sum(), abs=1e-4)
+    assert effects[0] == pytest.approx(float((fact.rewards - other.rewards).sum()), abs=1e-4)
     hit = np.argwhere(fact.graphs)[0, 0]
     assert effects[0] != 0 and not effects[hit + 1 :].any()
     links = control.trace(world, data, step=hit + 1)

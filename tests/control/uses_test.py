@@ -1,3 +1,4 @@
+import functools
 import warnings
 
 import gymnasium
@@ -35,7 +36,7 @@ def test_the_simulator_confirms_augmented_transitions(pusher_model, learned, pus
 def test_planning_with_the_learned_model_and_its_reward_beats_random_actions(pusher_model, learned):
     planned, random = (
         jax.lax.map(
-            lambda key: control_trials.play(envs.Pusher(), planner, key), jax.random.split(KEY, 8)
+            functools.partial(control_trials.play, envs.Pusher(), planner), jax.random.split(KEY, 8)
         )
         for planner in (control.Planner(learned, samples=16), None)
     )

@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,7 +51,7 @@ def test_an_updating_policy_is_a_variable():
 
     values = np.asarray(scm.from_mdp(START, MOVES, REWARDS, POLICY, update).sample(KEY, 6))
     policy = jnp.asarray(POLICY)
-    for before, now in zip(values, values[1:], strict=False):
+    for before, now in itertools.pairwise(values):
         policy = update(policy, int(before[0]), int(before[1]), now[2], int(now[0]))
         np.testing.assert_allclose(now[3:], policy.ravel(), rtol=1e-5)
     with pytest.raises(InputError, match="sum to 1"):
@@ -65,4 +67,6 @@ def test_static_discovery_and_the_masked_model_on_a_linear_process():
     np.testing.assert_array_equal(graph, weights != 0)
     predict = scm.fit_masked(states[:-1], states[1:], graph, KEY, width=8, updates=400)
     assert np.abs(predict(states) - states @ weights).mean() < 0.15
-    np.testing.assert_array_equal(predict(states + [9, 0, 0])[:, 2], predict(states)[:, 2])
+    np.testing.assert_array_equal(
+        predict(states + np.array([9, 0, 0]))[:, 2], predict(states)[:, 2]
+    )
