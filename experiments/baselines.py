@@ -17,9 +17,7 @@ from causal_jax.data import outputs
 from causal_jax.local.variants import VARIANTS
 from experiments import runs, worlds
 
-_WITH_EDGES = [
-    name for name, case in worlds.CASES.items() if type(case.world) is not cj.envs.Drifters
-]
+_WITH_EDGES = [name for name in worlds.CASES if name in cj.envs.WORLDS]
 
 
 def run_ungated(case: worlds.Case, seed: int) -> dict[str, Any]:

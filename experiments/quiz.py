@@ -138,7 +138,8 @@ def main(argv: list[str]) -> None:
                 f"--architecture={architecture}",
                 f"--seed={seed}",
             ]
-            if not folder.exists() and run_command([*command, f"--out={folder}", *argv[1:]]):
+            finished = (folder / "report.json").exists()
+            if not finished and run_command([*command, f"--out={folder}", *argv[1:]]):
                 raise SystemExit(1)
             reports.append(json.loads((folder / "report.json").read_text()))
     for name, (agents, baseline) in EXPERIMENTS.items():

@@ -74,6 +74,7 @@ def list_runs(size: Size) -> dict[str, runs.Run]:
     plain = ("default", "weighted", "sampling", "fully_connected", "true_graph")
     found = {name: on_the_gas(size, variant=name) for name in plain}
     found["weighted_no_l1"] = on_the_gas(size, variant="weighted", l1=0)
+    found["weighted_strong_l1"] = on_the_gas(size, variant="weighted", l1=10)
     found["weighted_slow"] = on_the_gas(size, variant="weighted", learning_rate=0.01)
     for name, (suffix, rate) in itertools.product(
         ("buffered", "prebuffered"), BUFFER_RATES.items()
@@ -119,7 +120,7 @@ if __name__ == "__main__":
 
     def main(_: list[str]) -> None:
         if quick.value:
-            reproduce(Path(out.value) / "quick", QUICK, 1)
+            reproduce(Path(out.value) / "quick", QUICK, seeds=1, parallel=False)
         else:
             reproduce(Path(out.value), Size(), seeds.value)
 

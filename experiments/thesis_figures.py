@@ -28,7 +28,7 @@ def draw(done: Runs, gas: cj.HardSpheres, mixed: Sequence[int]) -> Iterator[tupl
     """Each figure, with its file's name."""
     yield "figure_4_1", _state(gas)
     yield "figure_4_2", _losses(done, {name: [name] for name in ("weighted", "sampling")})
-    yield "figure_4_3", _gradients(done, ["weighted", "weighted_no_l1", "sampling"])
+    yield "figure_4_3", _gradients(done, ["weighted", "weighted_strong_l1", "sampling"])
     models = ["weighted", "sampling", "fully_connected"]
     yield "figure_4_4", _losses(done, {"against a fully connected model": models})
     yield "figure_4_5", _losses(done, {"with the true graph": ["true_graph"]})

@@ -27,6 +27,15 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
+def hasty_environment():
+    """For subprocesses that mostly compile: that gets five times faster, and running slower."""
+    flags = "--xla_backend_optimization_level=0"
+    if jax.__version__.startswith("0.10."):
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    return {**os.environ, "XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
+
+
+@pytest.fixture(scope="session")
 def gas():
     return cj.simulate(cj.HardSpheres(), jax.random.key(0), episodes=48, steps=200)
 

@@ -1,6 +1,8 @@
 """Flags, made from the fields of a config."""
 
 import dataclasses
+import functools
+import itertools
 import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,7 +18,8 @@ _DEFINERS: dict[Any, Callable[..., Any]] = {
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
-    tuple: flags.DEFINE_list,
+    # A repeated flag adds to the list. `DEFINE_list` would silently keep only the last.
+    tuple: functools.partial(flags.DEFINE_multi, flags.ListParser(), flags.ArgumentSerializer()),
 }
 
 
@@ -69,4 +72,5 @@ def read(values: flags.FlagValues, config: type[Config]) -> Config:
         for field in dataclasses.fields(config)  # type: ignore[arg-type]
         if field.name in values and values[field.name].present
     }
-    return config(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items()})
+    lists = {name: tuple(itertools.chain(*v)) for name, v in given.items() if isinstance(v, list)}
+    return config(**{**given, **lists})

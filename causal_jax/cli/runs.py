@@ -46,7 +46,8 @@ def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints]
     folders = [out / f"seed-{seed}" for seed in seeds] if job.seeds > 1 else [out]
     unfinished = [out / f"unfinished-{index}" for index in range(job.seeds)]
     # A run that was cut off while it wrote its results may replace them.
-    overwrite = job.overwrite or any((folder / "run.json").exists() for folder in unfinished)
+    resumed = any((folder / "run.json").exists() for folder in unfinished)
+    overwrite = job.overwrite or resumed
     for folder in {out, *folders}:
         outputs.require_free(folder, results, overwrite)
 
@@ -69,6 +70,8 @@ def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints]
     for folder in unfinished:
         if (folder / "run.json").exists():
             shutil.rmtree(folder)
+    for folder in {out, *folders} if resumed else ():
+        outputs.remove_leftovers(folder)
 
 
 def _write(folder: Path, report: dict[str, Any], trained: Trained) -> None:

@@ -62,7 +62,7 @@ def counterfactual(
     require(np.isfinite(result.states).all(), "the replay left the states that the model knows")
 
     changed = result.states != recording.states[world.window - 1 :]
-    if step.reward is not None and fact.rewards is None:
+    if step.reward is not None and (fact.rewards is None or world.reward is not None):
         fact = fact.replace(rewards=step.reward.T)
     other = fact.replace(
         states=np.where(changed, result.states + world.origin, fact.states).astype(

@@ -45,12 +45,13 @@ def trace(
         spread = recording.states[recording.present].std(0)
         slope = np.linalg.norm(_reward_slopes(world, recording, step) * spread, axis=-1)
         matters = slope > _NOTABLE_SLOPE * slope.max()
+        edges[step] &= matters[:, None]  # What happens within the step counts too.
     else:
         known = 0 <= object < world.num_objects and recording.alive[step, object]
         require(known, f"there is no object {object} at step {step}")
         matters = np.arange(world.num_objects) == object
     links = []
-    for time in reversed(range(step)):
+    for time in reversed(range(step + (object is None))):
         steered, pairs = np.flatnonzero(acted[time] & matters), np.argwhere(edges[time] & matters)
         links += [Link(time, cause, effect) for cause, effect in pairs[::-1].tolist()]
         links += [Link(time, None, effect) for effect in steered[::-1].tolist()]

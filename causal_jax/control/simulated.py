@@ -14,7 +14,7 @@ from causal_jax.envs.base import Env, if_blocked
 
 
 class Simulated(Dynamics):
-    """Steps `env`. Its noise is taken to add to the next state, as every built-in world's does."""
+    """Steps `env`. Its noise is taken to add to the next state."""
 
     def __init__(self, env: Env, reward: Reward | None = None) -> None:
         require(isinstance(env, Env), f"{type(env).__name__} only records; it has no step")

@@ -12,6 +12,7 @@ from typing import Any
 from causal_jax.data.errors import require
 
 PathLike = str | os.PathLike[str]
+_SCRATCH = ".partial-"
 _ASK = "choose another name, or overwrite it (--overwrite)"
 
 
@@ -21,7 +22,7 @@ def _scratch(folder: Path) -> Iterator[Path]:
     folder = folder.absolute()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     require(existing.is_dir(), f"{existing} is a file, not a folder")
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=existing))
+    scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=existing))
     try:
         yield scratch
     finally:
@@ -75,6 +76,12 @@ def new_folder(path: PathLike, results: Sequence[str], overwrite: bool = False) 
             stale.discard(file.replace(path / file.name))
         for file in stale:
             file.unlink()
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Removes what a killed writer had staged in `folder`."""
+    for scratch in folder.glob(f"{_SCRATCH}*"):
+        shutil.rmtree(scratch)
 
 
 def write_json(path: PathLike, figures: Any) -> None:

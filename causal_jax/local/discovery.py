@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -60,10 +61,11 @@ def discover(
     """
     start = time.perf_counter()
     config = config or DiscoverConfig()
+    own_parts = re.sub(" at 0x\\w+", "", repr(parts))  # Code has no value, but it has names.
     parts, rng = parts or choose_parts(config), host_rng(key)
     corpus = open_corpus([data] if isinstance(data, Trajectories) else data, config, parts, rng)
     total = sum(count_chunks(config, corpus.objects)) if progress else None
-    with Log(total, open_store(checkpoints, key, config, corpus.digest)) as log:
+    with Log(total, open_store(checkpoints, key, config, corpus.digest, parts=own_parts)) as log:
         model, rival = _train(corpus, config, parts, rng, log, observe)
         log.bar.set_description("testing on held-out data")
         model = _choose_chains(model, corpus)

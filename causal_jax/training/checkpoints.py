@@ -140,7 +140,7 @@ class Store:
 
 
 def open_store(
-    checkpoints: PathLike | Checkpoints | None, key: jax.Array, config: Any, data: str
+    checkpoints: PathLike | Checkpoints | None, key: jax.Array, config: Any, data: str, **more: str
 ) -> Store | None:
     """The store of the run with this key, this dataclass of settings, and this digest of data."""
     if checkpoints is None:
@@ -148,4 +148,4 @@ def open_store(
     if not isinstance(checkpoints, Checkpoints):
         checkpoints = Checkpoints(checkpoints)
     seed = np.asarray(jax.random.key_data(key)).tolist()
-    return Store(checkpoints, {"seed": seed, "data": data, **dataclasses.asdict(config)})
+    return Store(checkpoints, {"seed": seed, "data": data, **more, **dataclasses.asdict(config)})

@@ -38,9 +38,18 @@ def test_the_report_says_who_differs_and_from_when(whatif, gas_model, fresh_gas)
     assert whatif(*flags, "--set=disc 3.VX=50") == 0
     named = json.loads(Path("out/report.json").read_text())["affected"]
     assert named == {NAMES[int(i)]: 100 + 5 * step for i, step in affected.items()}
-    assert whatif(*flags, "--set=a.b:c.vy=0", "--cut=a.b:c:Disc 2", f"--remove={NAMES[0]}") == 0
+    assert (
+        whatif(
+            *flags,
+            "--set=a.b:c.vy=0",
+            "--set=Disc 4.vx=1,Disc 5.vx=1",
+            "--cut=a.b:c:Disc 2",
+            f"--remove={NAMES[0]}",
+        )
+        == 0
+    )
     named = json.loads(Path("out/report.json").read_text())["affected"]
-    assert named[NAMES[0]] == named[NAMES[1]] == 150
+    assert named[NAMES[0]] == named[NAMES[1]] == named["Disc 4"] == named["Disc 5"] == 150
 
 
 @pytest.mark.parametrize(

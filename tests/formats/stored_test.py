@@ -8,12 +8,18 @@ import jax.numpy as jnp
 import causal_jax as cj
 from causal_jax import meta
 
-FIRST = Path(__file__).parent / "1"
+FIRST, SECOND = Path(__file__).parent / "1", Path(__file__).parent / "2"
 
 
 def test_a_stored_model_still_reads_stored_trajectories():
     report = cj.evaluate(cj.load_model(FIRST), cj.load(FIRST / "trajectories.npz"))
     assert report["f1"] > 0.95 and report["velocity_mse_ratio"] < 0.1
+
+
+def test_a_stored_model_with_steering_and_rewards():
+    report = cj.evaluate(cj.load_model(SECOND), cj.load(SECOND / "trajectories.npz"))
+    assert report["f1"] > 0.95 and report["action"]["f1"] > 0.95
+    assert report["velocity_mse_ratio"] < 0.1 and report["reward_mse_ratio"] < 0.05
 
 
 def test_a_stored_agent_still_names_the_node_that_rises():

@@ -55,7 +55,6 @@ def test_turns_alternate():
     assert (rates["graph"] != rates["dynamics"]).all()
 
 
-@pytest.mark.xdist_group("thesis")
 def test_a_thesis_model_ignores_the_truth_and_its_batch_and_is_stored(small_gas, tmp_path):
     config = cj.DiscoverConfig(variant="weighted", updates=100)
     model = cj.discover(small_gas, KEY, config)

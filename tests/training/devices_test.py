@@ -1,5 +1,4 @@
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -17,17 +16,18 @@ from causal_jax.cli.hosts import Hosts
 out, hosts, host, coordinator = sys.argv[1:]
 Hosts(hosts=int(hosts), host=int(host), coordinator=coordinator or None).connect()
 from tests.training.devices_test import work
-work(f"{out}/{hosts}-{host}")
+work(out)
 """
 
 
 def work(folder):
-    cj.enable_compilation_cache()
     key = jax.random.key(0)
     data = cj.simulate(cj.HardSpheres(5), key, episodes=7, steps=60)
     cj.save(data, f"{folder}/gas.npz")
     cj.save(cj.simulate(envs.Switchboard(3), key, episodes=3, steps=5), f"{folder}/board.npz")
-    config = cj.DiscoverConfig(updates=200, candidates=4, learning_rate=1e-4)
+    config = cj.DiscoverConfig(
+        updates=200, candidates=4, width=12, batch_size=32, learning_rate=1e-4
+    )
     saves = cj.Checkpoints(f"{folder}/checkpoint", seconds=0)
     cj.save_model(cj.discover(data, key, config, checkpoints=saves), folder)
     agent = cj.meta.train(key, cj.meta.AgentConfig(episodes=800, batch_size=16, width=8))
@@ -35,23 +35,21 @@ def work(folder):
         json.dump([jax.device_count(), agent.curves["value_error"]], file)
 
 
-def start(out, devices, hosts=1, host=0, coordinator=""):
-    command = [sys.executable, "-c", SCRIPT, str(out), str(hosts), str(host), coordinator]
-    environment = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-    return subprocess.Popen(command, env={**os.environ, **environment})
+def test_one_device_four_devices_and_two_processes_agree(tmp_path, hasty_environment):
+    def start(name, devices, hosts=1, host=0, coordinator=""):
+        arguments = map(str, (tmp_path / name, hosts, host, coordinator))
+        environment = {**hasty_environment, "JAX_NUM_CPU_DEVICES": str(devices)}
+        return subprocess.Popen([sys.executable, "-c", SCRIPT, *arguments], env=environment)
 
-
-def test_one_device_four_devices_and_two_processes_agree(tmp_path):
-    work(tmp_path / "one")
-    assert start(tmp_path, devices=4).wait(600) == 0
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    hosts = [start(tmp_path, 1, 2, host, address) for host in range(2)]
+    runs = [start(f"host {host}", 1, 2, host, address) for host in range(2)]
+    runs += [start("one", 1), start("four", 4)]
     try:
-        assert [host.wait(600) for host in hosts] == [0, 0]
+        assert [run.wait(600) for run in runs] == [0] * 4
     finally:
-        for host in hosts:
-            host.kill()
+        for run in runs:
+            run.kill()
 
     def read(name):
         folder = tmp_path / name
@@ -63,10 +61,10 @@ def test_one_device_four_devices_and_two_processes_agree(tmp_path):
             board,
             loss,
             quiz,
-            model.predict(data).edge_probs.mean(),
+            model.report["collision_l2"],
         )
 
-    for name, devices in (("1-0", 4), ("2-0", 2), ("2-1", 2)):
+    for name, devices in (("four", 4), ("host 0", 2), ("host 1", 2)):
         assert read(name)[0] == devices
         for found, expected in zip(read(name)[1], read("one")[1], strict=True):
             np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-4)
