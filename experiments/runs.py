@@ -50,8 +50,9 @@ def _run(job: tuple[Run, int, Path]) -> None:
 
 
 def mean(runs: Iterable[Mapping[str, Any]], name: str) -> Any:
-    """One figure, or one list of them, averaged over seeds."""
-    return np.mean([run[name] for run in runs], 0).tolist()
+    """One figure, or one list of them, averaged over the seeds in which it is defined."""
+    values = [run[name] for run in runs if run[name] is not None]
+    return np.mean(values, 0).tolist() if values else None
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:

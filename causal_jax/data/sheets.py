@@ -31,7 +31,6 @@ class Sheet:
         """Opens `path`. The header is the first row that has the `expected` names."""
         require_room([path.stat().st_size], 1, "the table", "split it into a folder of files")
         self._db = duckdb.connect(config={"temp_directory": ""})
-        self._db.execute("SET enable_progress_bar = false")
         is_text = path.suffix.lower() != ".parquet"
         reader = "read_parquet($1, hive_partitioning = false)"
         if is_text:

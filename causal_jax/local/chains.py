@@ -14,6 +14,7 @@ from causal_jax.local.causes import Causes, Networks
 from causal_jax.local.features import Batch
 
 _TOO_LATE = 0.97  # An event this near the end of a step has no time to travel.
+_SUREST_CHAIN = 0.8
 
 
 class Kinematics(NamedTuple):
@@ -85,4 +86,7 @@ def follow(
 
 def close(direct: jax.Array, via: jax.Array) -> jax.Array:
     """Edge probabilities `[W, B]` from `direct [K, B]` ones and `follow`'s `via [W, K, B]`."""
-    return jnp.minimum(via, direct).max(1).at[: len(direct)].max(direct)
+    indirect = jnp.minimum(via, direct).max(1)
+    # A chain also rests on the estimated order of its events, so it ranks below a sure contact.
+    indirect = jnp.minimum(indirect, 0.5 + (2 * _SUREST_CHAIN - 1) * (indirect - 0.5))
+    return indirect.at[: len(direct)].max(direct)

@@ -23,6 +23,7 @@ from causal_jax.training.devices import map_on_cores
 
 CHAIN_CANDIDATES = 4  # Further neighbours, which can only act through a nearer one.
 _LEAN_FROM = 2**20  # Object-steps, from which it pays to compile code that gives g alone.
+_RULED_OUT, _FAINT = 0.03, 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,7 +175,7 @@ class Model:
             return Outlook(
                 scenes,
                 pool,
-                forecast.edges,
+                self._rank_the_unlikely(pool, forecast.edges),
                 np.where(scenes.usable[:, None], forecast.posteriors, forecast.edges),
                 acted,
                 change,
@@ -244,6 +245,15 @@ class Model:
             names = self.schema.feature_names or [f"feature {i}" for i in range(len(layout.order))]
             self.support.check(scenes.seen, spacing, walls, layout, names, self.schema.origin)
         return pool.with_senders(np.where(distances > self.support.reach, NOBODY, pool.senders))
+
+    def _rank_the_unlikely(self, pool: Pool, edges: np.ndarray) -> np.ndarray:
+        """Once g rules a pair out, its value only says how far the price has pushed it. Distance
+        says more about which of those pairs are edges too weak to see."""
+        axes = len(self.schema.layout.position)
+        if not (axes and self.parts.near_first):
+            return edges
+        prior = (pool.senders != NOBODY) * _FAINT * np.exp(-pool.distances(axes))
+        return np.where(edges < _RULED_OUT, prior, edges).astype(edges.dtype)
 
     def _next_states(
         self, data: Trajectories, scenes: Scenes, pool: Pool, change: np.ndarray

@@ -33,6 +33,7 @@ class Parts:
       standardise: whether the networks work in scaled units, on what a linear fit leaves.
       reviews: whether to pause twice, to choose the candidates and new priorities.
       chains: whether it may follow chains within a step.
+      near_first: whether the pairs that g rules out are ranked by their distance.
       whole_frames: whether batches are whole frames of a fixed set of objects.
       true_parents: whether the candidates are the true parents. Only a baseline may do this.
       gradient_norms: whether the curves hold the norm of the gradient of each layer of g.
@@ -50,6 +51,7 @@ class Parts:
     standardise: bool = True
     reviews: bool = True
     chains: bool = True
+    near_first: bool = True
     whole_frames: bool = False
     true_parents: bool = False
     gradient_norms: bool = False

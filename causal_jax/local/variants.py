@@ -50,11 +50,14 @@ _WEIGHTED = Parts(
     standardise=False,
     reviews=False,
     chains=False,
+    near_first=False,
     whole_frames=True,
     gradient_norms=True,
 )
 _NO_GRAPH = _WEIGHTED.replace(graph=thesis.Complete, objective=SquaredError())
-_UNGATED = Parts(wiring=soft.Attention, objective=SquaredError(), reviews=False, chains=False)
+_UNGATED = Parts(
+    wiring=soft.Attention, objective=SquaredError(), reviews=False, chains=False, near_first=False
+)
 
 # From the thesis's weighted learner to ours. Each step keeps the changes before it.
 ABLATION: dict[str, dict[str, Any]] = {

@@ -48,10 +48,10 @@ def test_the_pusher_is_a_gymnasium_environment():
         warnings.filterwarnings("ignore", ".*infinity")
         check_env(gymnasium.make("causal_jax/Pusher-v0").unwrapped, skip_render_check=True)
     env = PusherEnv(steps=60, num_objects=12)
-    state, edges = env.reset(seed=0)[0], 0
+    state, edges, true_step = env.reset(seed=0)[0], 0, jax.jit(env.world.step)
     for step in range(60):
         after, _, _, cut_off, info = env.step([1, 0])
-        expected = jax.jit(env.world.step)(KEY, state, np.float32([1, 0]))
+        expected = true_step(KEY, state, np.float32([1, 0]))
         np.testing.assert_array_equal(info["graph"], expected.graph)
         state, edges = after, edges + info["graph"].sum() - 12
         assert cut_off == (step == 59)

@@ -29,6 +29,15 @@ def test_chains_find_parents_that_never_touch(gas_model):
     assert (gas_model.predict(data).edge_probs[one_way] >= 0.5).mean() > 0.6
 
 
+def test_pairs_that_are_ruled_out_rank_by_distance(gas_model, fresh_gas):
+    plain = gas_model.replace(parts=gas_model.parts.replace(near_first=False))
+    probs, raw = (model.predict(fresh_gas).edge_probs for model in (gas_model, plain))
+    np.testing.assert_array_equal(probs[raw >= 0.5], raw[raw >= 0.5])
+    points, faint = fresh_gas.states[:, :-1, :, :2], (probs > 0) & (raw < 0.01)
+    distance = np.linalg.norm(points[:, :, None] - points[:, :, :, None], axis=-1)
+    assert np.corrcoef(np.log(probs[faint]), distance[faint])[0, 1] < -0.999
+
+
 def test_the_next_frame_changes_only_the_posterior(gas_model, fresh_gas):
     states = fresh_gas.states.copy()
     states[:, 31:] = states[::-1, 31:]
@@ -116,7 +125,7 @@ def test_a_saved_model_predicts_the_same(pusher_model, pusher, tmp_path):
     np.testing.assert_equal(vars(loaded.predict(pusher)), vars(pusher_model.predict(pusher)))
     assert loaded.config == pusher_model.config
     assert loaded.report["f1"] == pusher_model.report["f1"]
-    np.savez(tmp_path / "model.npz", **{**np.load(tmp_path / "model.npz"), "format_version": 2})
+    np.savez(tmp_path / "model.npz", **{**np.load(tmp_path / "model.npz"), "format_version": 9})
     with pytest.raises(cj.InputError, match="upgrade"):
         cj.load_model(tmp_path)
 

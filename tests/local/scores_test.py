@@ -28,6 +28,7 @@ def test_scores_match_scikit_learn(seed):
             "f1": metrics.f1_score(true, guess >= 0.5),
             "average_precision": metrics.average_precision_score(true, guess),
             "true_edge_share": true.mean(),
+            "collision_l2": np.linalg.norm((guess - true).reshape(40, -1), axis=1).mean(),
         }
     )
 
