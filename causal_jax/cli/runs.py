@@ -46,7 +46,8 @@ def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints]
     folders = [out / f"seed-{seed}" for seed in seeds] if job.seeds > 1 else [out]
     unfinished = [out / f"unfinished-{index}" for index in range(job.seeds)]
     # A run that was cut off while it wrote its results may replace them.
-    resumed = any((folder / "run.json").exists() for folder in unfinished)
+    writing = unfinished[0] / f"writing-{job.seeds}"
+    resumed = writing.exists()
     overwrite = job.overwrite or resumed
     for folder in {out, *folders}:
         outputs.require_free(folder, results, overwrite)
@@ -58,6 +59,8 @@ def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints]
     finished = over_seeds(train_one, range(job.seeds))
     if jax.process_index() > 0:
         return
+    if (unfinished[0] / "run.json").exists():
+        writing.touch()
     reports = {}
     for seed, folder, trained in zip(seeds, folders, finished, strict=True):
         reports[seed] = {**trained.report, "seed": seed, "versions": versions()}
@@ -67,6 +70,7 @@ def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints]
     if job.seeds > 1:
         with outputs.new_folder(out, results, overwrite) as staged:
             outputs.write_json(staged / "report.json", {"seeds": reports})
+    writing.unlink(missing_ok=True)
     for folder in unfinished:
         if (folder / "run.json").exists():
             shutil.rmtree(folder)

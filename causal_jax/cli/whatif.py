@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from causal_jax.data.columns import Columns
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.layout import fold
 from causal_jax.data.settings import setting
-from causal_jax.local.storage import load_model
+from causal_jax.local.storage import FILE_NAME, load_model
 
 _RESULTS = ("report.json", "counterfactual.npz", "whatif.gif")
 _STEPS_BEFORE, _GIF_STEPS, _LISTED = 10, 150, 20
@@ -26,7 +27,7 @@ class Job(options.Job):
     data: str = options.required("An .npz, CSV or Parquet file.")
     out: str = options.required("Folder for the report, the new episode and the animation.")
     episode: str | None = setting(
-        None, "Its name in the data, or else its index. The first if unset."
+        None, "Its name, or its index if the data has no names. The first if unset."
     )
     step: float = options.required("When to intervene: the data's frame number, or else the index.")
     set: tuple[str, ...] = setting((), "Features to set, like 3.vx=50,3.vy=0.")
@@ -44,14 +45,14 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     job = options.read(values, Job)
+    require(not Path(job.data).is_dir(), "--data must be the one file that holds the episode")
+    require(not (Path(job.out) / FILE_NAME).exists(), "--out must not be a model's folder")
     with outputs.new_folder(job.out, _RESULTS, job.overwrite) as folder:
         model, data = load_model(job.model), files.load(job.data, options.read(values, Columns))
         episodes = data.episode_names or [str(index) for index in range(data.num_episodes)]
         episode = 0 if job.episode is None else _find("episode", job.episode, episodes)
         numbers = data.numbers(episode)
-        (steps,) = np.nonzero((numbers[:-1] == job.step) & data.live[episode])
-        require(len(steps), f"no step of episode {episodes[episode]} starts at {job.step:.15g}")
-        step, names = int(steps[0]), data.names(episode)
+        step, names = _find_step(job.step, numbers, data.live[episode]), data.names(episode)
         changes = _parse(job, step, np.where(data.presence[episode, step], names[step], None))
         world = control.Learned(model, data, extrapolate=job.extrapolate)
         result = control.counterfactual(world, data, *changes, episode=episode)
@@ -60,7 +61,8 @@ def run(values: flags.FlagValues) -> None:
         for frame, index in np.argwhere(result.differs):
             affected.setdefault(names[frame, index], numbers[frame].item())
         report = {"episode": episodes[episode], "step": numbers[step].item(), "affected": affected}
-        report |= {name: getattr(job, name) for name in ("set", "remove", "cut", "action")}
+        report |= {name: getattr(job, name) for name in ("set", "remove", "cut", "action", "actor")}
+        report["last_step"] = numbers[result.fact.num_steps].item()
         for name, side in (
             ("return", result.fact),
             ("counterfactual_return", result.counterfactual),
@@ -71,6 +73,8 @@ def run(values: flags.FlagValues) -> None:
         files.save(result.counterfactual, folder / "counterfactual.npz")
         shown = range(max(0, step - _STEPS_BEFORE), result.fact.num_steps)[:_GIF_STEPS]
         plots.animate_whatif(folder / "whatif.gif", result, position=world.position, steps=shown)
+    if data.live[episode, result.fact.num_steps :].any():
+        print(f"The replay ends at step {report['last_step']}, where the recording has a gap.")
     print(f"Affected objects: {len(affected)}")
     for name, first in list(affected.items())[:_LISTED]:
         print(f"  {name!r} from step {first}")
@@ -113,6 +117,17 @@ def _find(kind: str, name: str, names: Sequence[Any]) -> int:
     some = ", ".join([repr(known) for known in names if known][:8])
     require(len(found) == 1, f"there is no {kind} {name!r} there; the first are {some}")
     return found[0]
+
+
+def _find_step(number: float, numbers: np.ndarray, live: np.ndarray) -> int:
+    """Times like 3 * 0.1 are not what people type, so a thousandth of a step is near enough."""
+    require(live.any(), "the episode has no transition")
+    step = int(np.where(live, abs(numbers[:-1] - number), np.inf).argmin())
+    require(
+        abs(numbers[step] - number) <= 1e-3 * abs(numbers[step + 1] - numbers[step]),
+        f"no step of the episode starts at {number:.15g}; the nearest is {numbers[step]:.15g}",
+    )
+    return step
 
 
 def _number(text: str) -> float:

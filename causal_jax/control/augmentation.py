@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from causal_jax.control.interface import Dynamics
+from causal_jax.control.interface import Dynamics, require_world
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import Trajectories
 
@@ -25,6 +25,7 @@ class Transitions(NamedTuple):
 
 def transitions(world: Dynamics, data: Trajectories) -> Transitions:
     """Those of `data` in which every object is present, with the kinds that `world` has."""
+    require_world(world)
     whole = data.presence.all(-1) & (world.read_kinds(data) == world.kinds).all(-1)[:, None]
     require(data.num_steps >= world.window, f"a step needs {world.window} frames before it")
     windows = np.lib.stride_tricks.sliding_window_view(whole, world.window + 1, 1)
@@ -54,8 +55,11 @@ def augment(
       The proposals, and `[M]`, which to keep: those that are new, and whose graph g confirms.
     """
     pair_key, order_key, side_key, step_key = jax.random.split(key, 4)
-    frames, (size, count) = world.open(batch.state), batch.next_state.shape[:2]
-    require((batch.action is None) == (world.action_range is None), "actions do not fit the world")
+    frames = world.open(batch.state)
+    size, _, count, _ = frames.states.shape
+    shape = frames.states[:, -1].shape
+    require(batch.next_state.shape == shape, f"next_state must have shape {list(shape)}")
+    world.check_actions(batch.action, size, "action")
     after = batch.next_state - world.origin
     foreseen = world.advance(step_key, frames, batch.action)
     explained, _ = world.explain(step_key, frames, batch.action, after, frames.present[:, -1])

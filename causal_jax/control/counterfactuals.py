@@ -50,8 +50,12 @@ class WhatIf:
 def counterfactual(
     world: Dynamics, data: Trajectories, *interventions: edit.Intervention, episode: int = 0
 ) -> WhatIf:
-    """Replays an episode to its end. Whatever the change cannot reach stays exactly as recorded."""
-    recording = recordings.read(world, data, episode)
+    """Replays an episode to its end, or to where it next skips time.
+
+    Whatever the change cannot reach stays exactly as recorded.
+    """
+    steps = [change.step for change in interventions if isinstance(change, edit.Intervention)]
+    recording = recordings.read(world, data, episode, since=min(steps, default=None))
     fact = data.episode(episode, recording.steps)
     edits = edit.collect(world, interventions, recording.alive)
     _check(world, fact, edits)
@@ -59,7 +63,7 @@ def counterfactual(
     batch = replay(world, recording, explained, jax.tree.map(lambda x: x[None], edits))
     result, step = jax.tree.map(lambda x: np.asarray(x)[0], batch), jax.device_get(explained[0])
     require(not result.overflow and not step.overflow.any(), recordings.OVERFLOW)
-    require(np.isfinite(result.states).all(), "the replay left the states that the model knows")
+    require(np.isfinite(result.states).all(), recordings.ASTRAY)
 
     changed = result.states != recording.states[world.window - 1 :]
     if step.reward is not None and (fact.rewards is None or world.reward is not None):

@@ -10,7 +10,7 @@ import numpy as np
 from causal_jax.control import interventions as edit
 from causal_jax.control import recordings
 from causal_jax.control.counterfactuals import replay
-from causal_jax.control.interface import Dynamics, require_reward
+from causal_jax.control.interface import Dynamics, require_index, require_reward
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import Trajectories
 
@@ -35,8 +35,7 @@ def trace(
     reward depends on.
     """
     recording = recordings.read(world, data, episode)
-    last = recording.steps - (object is None)
-    require(0 <= step <= last, f"there is no step {step}; they run from 0 to {last}")
+    require_index("step", step, recording.steps + (object is not None))
     facts = jax.device_get(recordings.explain(world, recording)[0])
     require(not facts.overflow.any(), recordings.OVERFLOW)
     edges, acted = facts.edges[:, 0] >= 0.5, facts.action_edges[:, 0] >= 0.5
@@ -47,8 +46,8 @@ def trace(
         matters = slope > _NOTABLE_SLOPE * slope.max()
         edges[step] &= matters[:, None]  # What happens within the step counts too.
     else:
-        known = 0 <= object < world.num_objects and recording.alive[step, object]
-        require(known, f"there is no object {object} at step {step}")
+        require_index("object", object, world.num_objects)
+        require(recording.alive[step, object], f"object {object} is absent at step {step}")
         matters = np.arange(world.num_objects) == object
     links = []
     for time in reversed(range(step + (object is None))):
@@ -67,13 +66,17 @@ def action_effects(
     `instead` is the replacement, for all steps or `[T, ...]`. It defaults to the middle of the
     range of actions. Later actions stay as recorded, and the cost is quadratic in T.
     """
+    recording = recordings.read(world, data, episode)
     require(world.action_range is not None, "this world has no actions")
     assert world.action_range is not None
-    recording = recordings.read(world, data, episode)
+    require(not len(recordings.breaks(data, episode)), "the episode skips time; split it there")
     instead = world.action_range.mean(0) if instead is None else np.asarray(instead)
     shape = recording.actions.shape
     require(instead.shape in (shape, shape[1:]), f"instead must have shape {list(shape[1:])}")
-    instead, explained = np.broadcast_to(instead, shape), recordings.explain(world, recording)
+    instead, fact = np.broadcast_to(instead, shape), data.episode(episode, recording.steps)
+    require(np.isfinite(instead).all(), "instead must be finite")
+    world.check(fact.replace(actions=instead[None]), fact.live)
+    explained = recordings.explain(world, recording)
     require_reward(explained[0].reward)
 
     def replace(step: Any, action: Any) -> edit.Edits:
@@ -84,6 +87,7 @@ def action_effects(
     for steps in np.resize(np.arange(recording.steps), (-(-recording.steps // size), size)):
         result = replay(world, recording, explained, jax.vmap(replace)(steps, instead[steps]))
         require(not result.overflow.any(), recordings.OVERFLOW)
+        require(np.isfinite(result.rewards).all(), recordings.ASTRAY)
         effects.append(-np.asarray(result.rewards).sum(1))
     return np.concatenate(effects)[: recording.steps]
 

@@ -97,13 +97,34 @@ class Dynamics(abc.ABC):
         kinds = jnp.broadcast_to(self.kinds, (len(states), self.num_objects))
         return Frames(states - self.origin, jnp.ones(states.shape[:3], bool), kinds)
 
+    def check_actions(self, actions: Any, count: int, name: str) -> None:
+        """Raises unless there are `count` of this world's actions, or None where it has none."""
+        if self.action_range is None:
+            require(actions is None, "this world has no actions")
+        else:
+            shape = (count, *self.action_range.shape[1:])
+            require(np.shape(actions) == shape, f"{name} must have shape {list(shape)}")
+
     def score(self, frames: Frames, action: Any, after: jax.Array, own: Any) -> jax.Array | None:
         """The reward `[B]` of a step: by the user's function if there is one, or else `own`."""
         if self.reward is None:
             return own
-        return jax.vmap(self.reward)(
-            frames.states[:, -1] + self.origin, action, after + self.origin
-        )
+        before = frames.states[:, -1]
+        reward = jax.vmap(self.reward)(before + self.origin, action, after + self.origin)
+        require(jnp.ndim(reward) == 1, "reward= must return one number")
+        return reward
+
+
+def require_world(world: Any) -> None:
+    advice = "use Learned(model, data) or Simulated(env)"
+    require(isinstance(world, Dynamics), f"a {type(world).__name__} is not a world; {advice}")
+
+
+def require_index(name: str, index: Any, count: int) -> None:
+    if not isinstance(index, jax.core.Tracer):
+        whole = np.ndim(index) == 0 and np.asarray(index).dtype.kind in "iu"
+        message = f"there is no {name} {index}; they run from 0 to {count - 1}"
+        require(whole and 0 <= index < count, message)
 
 
 def require_few(count: int) -> None:

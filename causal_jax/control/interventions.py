@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from causal_jax.control.interface import Dynamics, Frames
+from causal_jax.control.interface import Dynamics, Frames, require_index
 from causal_jax.data.errors import require
 from causal_jax.data.layout import find_feature
 
@@ -35,7 +35,7 @@ class Intervention(abc.ABC):
 
     def _until(self, index: Any, alive: np.ndarray) -> Any:
         """The frame after the last of the object at `index`. Raises if it is not there."""
-        _require_index("object", index, alive.shape[1])
+        require_index("object", index, alive.shape[1])
         if not any(isinstance(x, jax.core.Tracer) for x in (index, self.step)):
             require(alive[self.step, index], f"object {index} is absent at step {self.step}")
         time = jnp.arange(len(alive))
@@ -60,6 +60,7 @@ class Set(Intervention):
 
     def add_to(self, edits: Edits, world: Dynamics, alive: np.ndarray) -> Edits:
         self._until(self.object, alive)
+        require(np.ndim(self.value) == 0, "a feature's value must be one number")
         _require_finite(self.value)
         feature = find_feature(world.feature_names, len(world.origin), self.feature)
         value = self.value - world.origin[feature]
@@ -109,7 +110,8 @@ class Act(Intervention):
             self._until(self.object, alive)
             at = (self.step, self.object)  # type: ignore[assignment]
         shape = edits.actions.shape[len(at) :]
-        require(action.shape == shape, f"the action must have shape {list(shape)}")
+        advice = "; or say whose action it is (--actor)" * (len(shape) == 2)
+        require(action.shape == shape, f"the action must have shape {list(shape)}{advice}")
         _require_finite(action)
         return edits._replace(actions=edits.actions.at[at].set(action))
 
@@ -125,7 +127,7 @@ def collect(world: Dynamics, interventions: Sequence[Intervention], alive: np.nd
     )
     for intervention in interventions:
         require(isinstance(intervention, Intervention), f"{intervention!r} is no intervention")
-        _require_index("step", intervention.step, steps)
+        require_index("step", intervention.step, steps)
         edits = intervention.add_to(edits, world, alive)
     return edits
 
@@ -150,12 +152,6 @@ def apply(
         action = jnp.where(jnp.isnan(edits.actions[:, time]), action, edits.actions[:, time])
     spans = edits.blocked
     return frames, action, None if spans is None else (spans[:, 0] <= time) & (time < spans[:, 1])
-
-
-def _require_index(name: str, index: Any, count: int) -> None:
-    if not isinstance(index, jax.core.Tracer):
-        known = np.asarray(index).dtype.kind in "iu" and 0 <= index < count
-        require(known, f"there is no {name} {index}; they run from 0 to {count - 1}")
 
 
 def _require_finite(value: Any) -> None:

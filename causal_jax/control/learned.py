@@ -48,6 +48,7 @@ class Learned(Dynamics):
         *,
         extrapolate: bool = False,
     ) -> None:
+        require(isinstance(model, Model), "Learned takes a Model; read one with cj.load_model")
         require(not model.parts.true_parents, "the true_graph baseline has no g to act with")
         require_few(data.num_objects)
         schema = model.schema

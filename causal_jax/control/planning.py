@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from causal_jax.control import rollouts
-from causal_jax.control.interface import Dynamics, require_reward
+from causal_jax.control.interface import Dynamics, require_reward, require_world
 from causal_jax.data.errors import require
 from causal_jax.data.settings import check_settings, setting
 
@@ -25,6 +25,7 @@ class Planner:
 
     def __post_init__(self) -> None:
         check_settings(self)
+        require_world(self.world)
         require(self.world.action_range is not None, "this world has no actions")
 
     def __call__(self, key: jax.Array, state: Any, last: Any = None) -> jax.Array:
@@ -37,6 +38,7 @@ class Planner:
         low, high = self.world.action_range
         best = jnp.broadcast_to((low + high) / 2, (self.moves, *low.shape))
         if last is not None:
+            self.world.check_actions(last, self.moves, "the last plan")
             best = best.at[:-1].set(last[1:])
         frames = self.world.open(jnp.repeat(jnp.asarray(state)[None], self.samples, 0))
 

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from causal_jax.control.interface import Dynamics, Frames, Step
+from causal_jax.control.interface import Dynamics, Frames, Step, require_index, require_world
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import Trajectories, require_room
 
 OVERFLOW = "too many collisions in one step for the environment's buffers; raise its headroom"
+ASTRAY = "the replay left the states that the model knows"
 
 
 class Recording(NamedTuple):
@@ -38,11 +39,21 @@ class Recording(NamedTuple):
         return frames, action, states[:, -1], present[:, -1]
 
 
-def read(world: Dynamics, data: Trajectories, episode: int) -> Recording:
-    last = data.num_episodes - 1
-    require(0 <= episode <= last, f"there is no episode {episode}; they run from 0 to {last}")
+def breaks(data: Trajectories, episode: int) -> np.ndarray:
+    """The frames after which the data skips time, as a table does where frames were dropped."""
+    (seen,), numbers = np.nonzero(data.presence[episode].any(-1)), data.numbers(episode)
+    usual = np.median(np.diff(numbers)[data.live[episode]])
+    return seen[:-1][abs(np.diff(numbers[seen]) - usual * np.diff(seen)) > abs(usual) / 2]
+
+
+def read(world: Dynamics, data: Trajectories, episode: int, since: Any = None) -> Recording:
+    """With `since`, it ends at the first break after that step, since no replay can cross one."""
+    require_world(world)
+    require_index("episode", episode, data.num_episodes)
     require(data.live[episode].any(), f"episode {episode} has no transition")
     kinds, steps = world.read_kinds(data)[episode], np.flatnonzero(data.live[episode])[-1] + 1
+    if since is not None:
+        steps = min([steps, *(frame for frame in breaks(data, episode) if frame > since)])
     require_room((steps, data.num_objects**2), 16, "this episode's graphs", "cut it shorter")
     world.check(data, data.live & (np.arange(data.num_episodes) == episode)[:, None])
     present = data.presence[episode, : steps + 1]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from causal_jax.control import interventions as edit
-from causal_jax.control.interface import Dynamics, Frames
+from causal_jax.control.interface import Dynamics, Frames, require_world
 from causal_jax.data.errors import require
 
 
@@ -31,18 +31,13 @@ def rollout(
     actions: Any = None,
 ) -> Rollout:
     """Runs from `state [N, D]` for so many `steps`, or under `actions [T, ...]`. It is pure."""
-    if world.action_range is None:
-        require(actions is None and steps and steps > 0, "this world takes steps=, not actions=")
-    else:
-        shape = world.action_range.shape[1:]
-        require(
-            actions is not None
-            and np.shape(actions)[1:] == shape
-            and steps in (None, len(actions)),
-            f"this world takes actions= of shape [steps, {', '.join(map(str, shape))}]",
-        )
-        steps, actions = len(actions), jnp.asarray(actions, float)[None]
+    require_world(world)
+    actions = None if actions is None else jnp.asarray(actions, float)
+    steps = len(jnp.atleast_1d(actions)) if steps is None and actions is not None else steps
+    require(steps and steps > 0, "a rollout needs steps= or actions=, for at least one step")
     assert steps is not None
+    world.check_actions(actions, steps, "actions=")
+    actions = None if actions is None else actions[None]
     edits = edit.collect(world, interventions, np.ones((steps + 1, world.num_objects), bool))
     frames = world.open(jnp.asarray(state)[None])
     batch = run(world, key, frames, actions, jax.tree.map(lambda x: x[None], edits))

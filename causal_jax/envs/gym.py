@@ -18,7 +18,8 @@ class PusherEnv(gymnasium.Env):
     Settings are those of `Pusher`. An episode is cut off after `steps`.
     """
 
-    def __init__(self, steps: int = 100, **settings: Any) -> None:
+    def __init__(self, steps: int = 100, render_mode: None = None, **settings: Any) -> None:
+        require(render_mode is None, "this environment does not render; see cj.plots.animate")
         require(steps >= 1, "steps must be at least 1")
         self.world: Env = Pusher(**settings)
         self.action_space = gymnasium.spaces.Box(-1, 1, (self.world.action_size,), np.float32)

@@ -69,6 +69,8 @@ def _write(
     """Each panel has a stage, and edges as (step, cause, effect)."""
     font, frames = ImageFont.load_default(14 * _FINE), []
     for index, step in enumerate(steps):
+        if not any(stage.present[index].any() for stage, _ in panels.values()):
+            continue
         image = Image.new("RGB", (SIDE * len(panels) * _FINE, (SIDE + _HEADING) * _FINE), "white")
         draw = ImageDraw.Draw(image)
         for column, (title, (stage, edges)) in enumerate(panels.items()):

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 import causal_jax
-from causal_jax.data.errors import require
+from causal_jax.data.errors import InputError, require
 from causal_jax.data.outputs import PathLike, write_json, write_json_lines
 
 FORMAT_VERSION = 1
@@ -66,7 +66,10 @@ class Store:
         import orbax.checkpoint as ocp
 
         parts = {"states": ocp.args.PyTreeRestore(), "histories": ocp.args.JsonRestore()}
-        saved = self._manager.restore(step, args=ocp.args.Composite(**parts))
+        try:
+            saved = self._manager.restore(step, args=ocp.args.Composite(**parts))
+        except (ValueError, KeyError, FileNotFoundError) as error:
+            raise InputError(f"{self._folder} is damaged; delete it to start afresh") from error
         return list(map(Stage, saved["states"]["stages"], saved["histories"]))
 
     def save_if_due(self, stages: Sequence[Stage]) -> None:

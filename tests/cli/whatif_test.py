@@ -58,13 +58,14 @@ def test_the_report_says_who_differs_and_from_when(whatif, gas_model, fresh_gas)
         ("--set=3vx", "looks like"),
         ("--set=3.vx=fast", "not a number"),
         ("--set=15.vx=1", "no object '15'"),
-        ("--episode=3", "no episode"),
-        ("--step=60", "no step"),
+        ("--episode=3 --remove=1", "no episode"),
+        ("--step=60 --remove=1", "the nearest is 59"),
+        ("--out=model --overwrite --remove=1", "model's folder"),
         ("--action=1", "no actions"),
     ],
 )
 def test_bad_questions_get_one_line(whatif, gas_model, capsys, flag, cause):
-    assert whatif("--data=plain.npz", "--step=10", flag) == 1
+    assert whatif("--data=plain.npz", "--step=10", *flag.split()) == 1
     (error,) = capsys.readouterr().err.splitlines()
     assert cause in error and not Path("out").exists()
 

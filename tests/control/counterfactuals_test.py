@@ -46,6 +46,16 @@ def test_a_prevented_collision_is_an_effect(worlds, recording, change, affected)
         )
 
 
+@pytest.mark.parametrize(("dropped", "steps"), [(1, 12), (10, 7)])
+def test_a_replay_ends_where_the_recording_skips_time(recording, dropped, steps):
+    frames = np.arange(13)[None]
+    present = np.repeat(frames[..., None] != 8, 3, -1)
+    numbers = np.where(frames == 8, 0, frames + (dropped - 1) * (frames > 8))
+    data = recording.replace(present=present, frame_numbers=numbers)
+    assert control.counterfactual(TRUE, data, Set(1, 0, "vx", -50)).fact.num_steps == steps
+    assert control.counterfactual(TRUE, data, Set(9, 0, "vx", -50)).fact.num_steps == 12
+
+
 def test_a_new_collision_is_an_effect(worlds, recording):
     changes = [
         Set(0, 2, name, x)
@@ -129,6 +139,8 @@ def test_map_coordinates_gaps_and_positions_alone(fresh_gas):
         (Set(0, 0, "mass", 1), "no feature"),
         (Set(0, 0, "vx", np.nan), "finite"),
         (Set(0, 0, "vx", 1e6), "far outside"),
+        (Set(0, 0, "vx", [1, 2]), "one number"),
+        (Remove(0, [1, 2]), "no object"),
         (Cut(0, 1, 1), "itself"),
         (Act(0, [1]), "no actions"),
     ],

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from causal_jax import control, envs
+from causal_jax import InputError, control, envs
 from causal_jax.envs.gym import PusherEnv
 from experiments import control_trials
 
@@ -43,10 +43,25 @@ def test_planning_with_the_learned_model_and_its_reward_beats_random_actions(pus
     assert planned.mean() > random.mean() + 1
 
 
+def test_what_does_not_fit_the_world_is_refused(pusher_model, learned, pusher):
+    real, state = control.transitions(learned, pusher.episode(0, 9)), pusher.states[0, 0]
+    vector = control.Simulated(envs.Pusher(), lambda state, action, after: action)
+    for call, cause in (
+        (lambda: control.augment(learned, KEY, real._replace(action=real.action[:, :1])), "shape"),
+        (lambda: control.Planner(learned)(KEY, state, np.zeros(2)), "last plan"),
+        (lambda: control.rollout(vector, KEY, state, actions=real.action), "one number"),
+        (lambda: control.action_effects(learned, pusher, instead=[50, 50]), "far outside"),
+        (lambda: control.counterfactual(pusher_model, pusher), "not a world"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            call()
+
+
 def test_the_pusher_is_a_gymnasium_environment():
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*infinity")
-        check_env(gymnasium.make("causal_jax/Pusher-v0").unwrapped, skip_render_check=True)
+        env = gymnasium.make("causal_jax/Pusher-v0", render_mode=None)
+        check_env(env.unwrapped, skip_render_check=True)
     env = PusherEnv(steps=60, num_objects=12)
     state, edges, true_step = env.reset(seed=0)[0], 0, jax.jit(env.world.step)
     for step in range(60):

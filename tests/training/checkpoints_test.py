@@ -63,6 +63,17 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(run, ctrl_c_after_each_chunk
     assert not list(Path().glob("*/unfinished*"))
 
 
+def test_a_leftover_checkpoint_neither_replaces_a_result_nor_hides_its_damage(
+    run, ctrl_c_after_each_chunk, capsys
+):
+    assert run("--out=run") == 130
+    Path("run/model.npz").write_text("a finished model")
+    assert run("--out=run") == 1 and "already holds a result" in capsys.readouterr().err
+    shutil.rmtree(next(Path("run").glob("**/ocdbt.process_0/d")))
+    assert run("--out=run --overwrite") == 1 and "damaged" in capsys.readouterr().err
+    assert Path("run/model.npz").read_text() == "a finished model"
+
+
 def test_a_full_disk_gets_one_line_and_the_run_resumes(run, capsys):
     assert run("--out=unbroken") == 0
     limits, handler = (
