@@ -148,7 +148,7 @@ def explore(env: envs.Env, key: jax.Array, episodes: int) -> cj.Trajectories:
         return control.rollout(world, key, env.init(first_key), actions=actions), actions
 
     result, actions = jax.device_get(jax.jit(jax.vmap(episode))(jax.random.split(key, episodes)))
-    known: dict[str, Any] = {"types": env.types, "bounds": env.bounds, "graphs": result.graphs}
+    known: dict[str, Any] = {"types": env.types, "bounds": env.bounds}
     return cj.Trajectories(
         result.states, env.feature_names, actions=actions, rewards=result.rewards, **known
     )

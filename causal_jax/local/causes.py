@@ -84,6 +84,14 @@ class Networks:
         effects: Any = self.dynamics.apply(params["dynamics"], slots)
         return logits["pairs"], effects["parents"]
 
+    def walls(self, params: Any, own: jax.Array) -> tuple[jax.Array, Effects]:
+        """The same of the walls, for encoded objects `[F, 1, B]`."""
+        slots = describe(Batch(own, own, None, None, None), self.shape)
+        slots = {kind: slots[kind] for kind in ("parents", "walls")}
+        logits: Any = self.graph.apply(params["graph"], slots, jnp.ones(own.shape[1:], bool))
+        effects: Any = self.dynamics.apply(params["dynamics"], slots)
+        return logits["walls"], effects["walls"]
+
     def __call__(self, params: Any, batch: Batch) -> Causes:
         slots = describe(batch, self.shape)
         logits: Any = self.graph.apply(params["graph"], slots, batch.valid)

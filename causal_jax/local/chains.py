@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from causal_jax.local.causes import Causes, Networks
 from causal_jax.local.features import Batch
+from causal_jax.local.networks import OWN_EVENTS, Effects
 
 _TOO_LATE = 0.97  # An event this near the end of a step has no time to travel.
 _SUREST_CHAIN = 0.8
@@ -33,7 +34,7 @@ def follow(
     causes: Causes,
     units: Kinematics,
 ) -> tuple[Causes, jax.Array]:
-    """Judges each pair again after the events that precede it.
+    """Judges each pair and wall again after the events that precede it.
 
     Args:
       networks: g and f.
@@ -50,16 +51,12 @@ def follow(
     count, size = batch.valid.shape
     axes, direct = networks.shape.axes, senders[:count]
     logits = causes.logits.at[:count].set(causes.pair_logits)
-    moved = causes.effects.mean[:axes] * units.position
-    turned = causes.effects.mean[axes : 2 * axes] * units.flight
-    when = 1 - (moved * turned).sum(0) / ((turned**2).sum(0) + 1e-12)
+    when, kick = _impulses(causes.effects, axes, units)
     happens = causes.valid & (logits >= 0)
     if networks.shape.steered:  # The pairs were judged with the action's push already in.
         happens = happens.at[count].set(False)
     pair_time = jnp.minimum(jnp.where(happens, when, 1)[:count], _TOO_LATE)
     when = jnp.where(happens, when, jnp.inf)
-    # The line of flight after an event, traced back to the start of the step.
-    kick = jnp.concatenate([moved - turned, turned, turned * units.velocity])
 
     # [S, K, B]: which events of the object, and which of each candidate, precede their meeting.
     mine = (when[:, None] < pair_time) & ~jnp.eye(len(when), count, dtype=bool)[..., None]
@@ -77,11 +74,39 @@ def follow(
         shifted(batch.own, kick[:, :, None], mine),
         shifted(batch.senders, kick[:, :, direct], theirs),
     )
-    revised = causes._replace(
-        logits=logits.at[:count].set(logits_again),
-        effects=jax.tree.map(lambda a, b: a.at[:, :count].set(b), causes.effects, effects_again),
-    )
+    revised = _revise(causes._replace(logits=logits), slice(count), logits_again, effects_again)
+
+    # A contact may also knock an object into a wall, or out of its way.
+    walls = slice(-axes - OWN_EVENTS, -OWN_EVENTS)
+    met, kick = _impulses(effects_again, axes, units)
+    sooner = revised.expected[:count] & (met < jnp.minimum(when[walls].min(0), _TOO_LATE))
+    knocked = _knock(batch.own, jnp.where(sooner, kick, 0).sum(1, keepdims=True), axes, units)
+    revised = _revise(revised, walls, *networks.walls(params, knocked))
     return revised, jnp.where(listed, jax.nn.sigmoid(causes.pair_logits)[:, direct], 0).max(1)
+
+
+def _impulses(effects: Effects, axes: int, units: Kinematics) -> tuple[jax.Array, jax.Array]:
+    """When in the step each effect came, `[S, B]`, and its kick `[3 P, S, B]`: what it adds to the
+    line of flight, traced back to the start of the step."""
+    moved = effects.mean[:axes] * units.position
+    turned = effects.mean[axes : 2 * axes] * units.flight
+    when = 1 - (moved * turned).sum(0) / ((turned**2).sum(0) + 1e-12)
+    return when, jnp.concatenate([moved - turned, turned, turned * units.velocity])
+
+
+def _knock(own: jax.Array, kick: jax.Array, axes: int, units: Kinematics) -> jax.Array:
+    """Encoded objects after a kick, with their gaps to the walls."""
+    side, gap = jnp.sign(own[3 * axes : 4 * axes]), own[4 * axes : 5 * axes]
+    # Traced back, a line that leaves a wall may start behind it, which training never showed.
+    gap = jnp.maximum(gap - side * kick[:axes] * units.velocity, jnp.minimum(gap, 0))
+    return own.at[: 3 * axes].add(kick).at[4 * axes : 5 * axes].set(gap)
+
+
+def _revise(causes: Causes, slots: slice, logits: jax.Array, effects: Effects) -> Causes:
+    return causes._replace(
+        logits=causes.logits.at[slots].set(logits),
+        effects=jax.tree.map(lambda old, new: old.at[:, slots].set(new), causes.effects, effects),
+    )
 
 
 def close(direct: jax.Array, via: jax.Array) -> jax.Array:

@@ -29,6 +29,15 @@ def test_chains_find_parents_that_never_touch(gas_model):
     assert (gas_model.predict(data).edge_probs[one_way] >= 0.5).mean() > 0.6
 
 
+def test_an_object_that_is_knocked_into_a_wall_bounces_within_the_step(gas_model):
+    pair = cj.HardSpheres(2, box=150)
+    start = np.float32([[119.4, 75, 200, 0], [139.6, 75, 0, 0]])
+    states = np.stack([start, pair.step(jax.random.key(0), start).state])[None]
+    assert states[0, 1, 1, 2] == pytest.approx(-200)
+    data = cj.Trajectories(states, pair.feature_names, bounds=pair.bounds)
+    np.testing.assert_allclose(gas_model.predict(data).next_states[0, 0], states[0, 1], atol=40)
+
+
 def test_pairs_that_are_ruled_out_rank_by_distance(gas_model, fresh_gas):
     plain = gas_model.replace(parts=gas_model.parts.replace(near_first=False))
     probs, raw = (model.predict(fresh_gas).edge_probs for model in (gas_model, plain))
