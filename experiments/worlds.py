@@ -70,6 +70,7 @@ def run_case(case: Case, seed: int) -> dict[str, Any]:
     return {
         **cj.evaluate(model, test),
         "verdict": model.report["verdict"],
+        "chains": model.chains,
         "seconds": model.report["seconds"],
         "distance_f1": best_distance_f1(test, model),
     }

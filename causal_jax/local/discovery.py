@@ -32,6 +32,7 @@ from causal_jax.training.log import CHUNK, Log
 _FIRST_CANDIDATES = 20
 _MOST_CANDIDATES_FOR_CHAINS = 8
 _CHAIN_TRIAL_OBJECTS = 60_000
+_CLEAR_OF_WALLS = 3  # In typical displacements.
 
 
 def discover(
@@ -177,14 +178,20 @@ def _choose_chains(model: Model, corpus: Corpus) -> Model:
     data, train = corpus.files[file], corpus.train[file]
     first = np.cumsum(train).reshape(train.shape) <= max(1, _CHAIN_TRIAL_OBJECTS // corpus.crowd)
 
-    def error(candidate: Model) -> float:
-        outlooks = candidate.outlooks(data, train & first, extrapolate=True)
-        return sum(np.square((o.change - o.pool.change)[o.pool.usable]).sum() for o in outlooks)
+    def errors(candidate: Model) -> np.ndarray:
+        """In all, and away from walls. A second look at walls may help where no chains are."""
+        sums, axes = np.zeros(2), model.encoding.shape.axes
+        for view in candidate.outlooks(data, train & first, extrapolate=True):
+            squares = np.square(view.change - view.pool.change).sum(1) * view.pool.usable
+            gaps = view.pool.objects[:, 4 * axes : 5 * axes]
+            sums += squares.sum(), squares[gaps.min(1) > _CLEAR_OF_WALLS].sum()
+        return sums
 
     chained = model.replace(
         chains=True, candidates=min(model.candidates, _MOST_CANDIDATES_FOR_CHAINS)
     )
-    return chained if error(chained) < 0.95 * error(model) else model
+    (total, clear), (_, clear_with_chains) = errors(model), errors(chained)
+    return chained if clear - clear_with_chains > 0.05 * total else model
 
 
 def _report(
