@@ -157,10 +157,10 @@ def explore(env: envs.Env, key: jax.Array, episodes: int) -> cj.Trajectories:
 def planning(variant: str, seed: int) -> dict[str, Any]:
     """Mean returns from the same first states, with 4 bystanders as in training and with 12."""
     data_key, key, play_key, _ = _keys(seed)
-    data = explore(envs.Pusher(), data_key, 1024)
-    model = (
-        None if variant == "true" else cj.discover(data, key, cj.DiscoverConfig(variant=variant))
-    )
+    model = None
+    if variant != "true":  # Rollouts compound f's errors, so it trains four times as long.
+        config = cj.DiscoverConfig(variant=variant, updates=20_000)
+        model = cj.discover(explore(envs.Pusher(), data_key, 2048), key, config)
     report = {}
     for bystanders in (4, 12):
         env = envs.Pusher(2 + bystanders)

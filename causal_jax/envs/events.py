@@ -15,7 +15,7 @@ from causal_jax.data.trajectories import NOBODY
 from causal_jax.envs import collisions
 from causal_jax.envs.base import Transition
 from causal_jax.envs.collisions import Motion
-from causal_jax.envs.groups import Groups, nearby_groups, one_group
+from causal_jax.envs.groups import Groups, nearby_groups, one_group, true_places
 
 ALL_PAIRS = 32  # Up to this many bodies, checking every pair beats finding neighbours.
 MAX_ROUNDS = 100_000  # A jammed step ends as an overflow instead of hanging.
@@ -160,7 +160,7 @@ def _collide(
 ) -> tuple[Motion, jax.Array, jax.Array]:
     """Bounces the pairs that are due. Any beyond a fixed number stay due for the next round."""
     count, axes, width = parents.shape
-    (chosen,) = jnp.nonzero(due, size=max(1, count // ALL_PAIRS), fill_value=-1)
+    chosen, _ = true_places(due, max(1, count // ALL_PAIRS))
     a, b, time = groups.first[chosen], groups.second[chosen], times[chosen]
     pair = lines.between(a, b).after(time)
     nx, ny, curved = collisions.contact_normal(pair, *bodies.joint_shape(a, b))

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+_WORD = 24  # Bits. It is as many as the pairs that an object tries, so the two loops fuse.
+
 
 class Groups(NamedTuple):
     """Pairs that may touch, and the connected groups that they form.
@@ -50,10 +52,10 @@ def nearby_groups(position: jax.Array, reach: jax.Array, side: float, headroom: 
     near = (other < stop[..., None]) & (offset2 < reach**2)
 
     capacity = 2 * count * headroom
-    rows, columns, total = _nonzero(near.reshape(count, -1), capacity)
-    listed = jnp.arange(capacity) < total
-    first = jnp.where(listed, order[rows], 0)
-    second = jnp.where(listed, order[start[rows, columns // window] + columns % window], 0)
+    places, total = true_places(near, capacity)
+    run, offset = jnp.divmod(places, window)
+    first = jnp.where(places >= 0, order[run // 2], 0)
+    second = jnp.where(places >= 0, order[start.ravel()[run] + offset], 0)
     overflow = (total > capacity) | (stop - start > window).any()
     return Groups(first, second, _connect(first, second, count), overflow)
 
@@ -74,16 +76,19 @@ def _sort_by_cell(cell: jax.Array, cells: int) -> tuple[jax.Array, jax.Array]:
     return jnp.zeros_like(cell).at[(ends - sizes)[cell] + rank].set(index), ends
 
 
-def _nonzero(mask: jax.Array, size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Rows and columns of the first `size` true entries, and the number of all.
+def true_places(mask: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
+    """The flat indices of the first `size` true entries, padded with -1, and the number of all.
 
-    `jnp.nonzero` would scatter every entry, and this only one for each row.
+    `jnp.nonzero` would sum and scatter every entry, and this only one for each word of bits.
     """
-    within = jnp.cumsum(mask, 1, dtype=jnp.int16)
-    counts = within[:, -1].astype(int)
-    rows = jnp.repeat(jnp.arange(len(mask)), counts, total_repeat_length=size)
-    place = jnp.arange(size) - (jnp.cumsum(counts) - counts)[rows]
-    return rows, (within[rows] <= place[:, None]).sum(1), counts.sum()
+    bit, slots = jnp.arange(_WORD), jnp.arange(size)
+    words = (jnp.pad(mask.ravel(), (0, -mask.size % _WORD)).reshape(-1, _WORD) << bit).sum(1)
+    counts = jax.lax.population_count(words)
+    rows = jnp.repeat(jnp.arange(len(words)), counts, total_repeat_length=size)
+    rank = slots - (jnp.cumsum(counts) - counts)[rows]
+    up_to = jax.lax.population_count(words[rows] & ((2 << bit) - 1)[:, None])
+    places = rows * _WORD + (up_to <= rank).sum(0)
+    return jnp.where(slots < counts.sum(), places, -1), counts.sum()
 
 
 def _connect(first: jax.Array, second: jax.Array, count: int) -> jax.Array:

@@ -1,7 +1,6 @@
 """Each object's candidate parents."""
 
 import numpy as np
-from scipy import spatial
 
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.training.devices import count_cores
@@ -24,6 +23,8 @@ def nearest(position: np.ndarray, present: np.ndarray, count: int) -> np.ndarray
     frames, objects, axes = position.shape
     found = np.full((frames, objects, count), NOBODY, np.int32)
     if axes and objects >= _TREE_FROM:
+        from scipy import spatial  # Slow to load, and small frames never need it.
+
         for frame in range(frames):
             (here,) = np.nonzero(present[frame])
             points = position[frame, here]
