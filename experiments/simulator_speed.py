@@ -23,8 +23,10 @@ def compare(count: int, episodes: int, steps: int, repeats: int) -> dict[str, fl
     cold = seconds(cj.simulate, *job)
     pymunk_gas.record(*job[:3], 1, False)  # Compiles the first states, which both share.
     # Memory that has lain idle is slow to get back on a virtual machine, so ours runs twice.
-    calls = [(pymunk_gas.record, *job, False), (cj.simulate, *job), (cj.simulate, *job)]
-    runs = [[seconds(*call) for call in calls] for _ in range(repeats)]
+    runs = [
+        [seconds(pymunk_gas.record, *job, False), *(seconds(cj.simulate, *job) for _ in range(2))]
+        for _ in range(repeats)
+    ]
     theirs, idle, ours = episodes * steps / np.median(runs, axis=0)
     ratios = {"ratio": ours / theirs, "idle": idle / theirs}
     return {"ours": ours, "pymunk": theirs, **ratios, "cold": cold}
