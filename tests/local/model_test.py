@@ -31,7 +31,7 @@ def test_chains_find_parents_that_never_touch(gas_model):
 
 def test_an_object_that_is_knocked_into_a_wall_bounces_within_the_step(gas_model):
     pair = cj.HardSpheres(2, box=150)
-    start = np.float32([[119.4, 75, 200, 0], [139.6, 75, 0, 0]])
+    start = np.float32([[118.6, 75, 200, 0], [138.8, 75, 0, 0]])
     states = np.stack([start, pair.step(jax.random.key(0), start).state])[None]
     assert states[0, 1, 1, 2] == pytest.approx(-200)
     data = cj.Trajectories(states, pair.feature_names, bounds=pair.bounds)
