@@ -20,3 +20,8 @@ def enable_compilation_cache() -> None:
         jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if jax.config.values["jax_logging_level"] == "NOTSET":
+        # With AVX-512, XLA takes its own tuning flags for missing instructions, and logs pages
+        # about SIGILL at every hit. The cache's keys already tell CPUs apart, and failures raise.
+        jax.config.update("jax_logging_level", "CRITICAL")
+        jax.config.update("jax_logging_level", "NOTSET")  # Restores Python's log, but not XLA's.
