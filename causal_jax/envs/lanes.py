@@ -17,6 +17,7 @@ from causal_jax.envs.collisions import Motion
 from causal_jax.envs.events import MAX_ROUNDS
 
 MAX_DISCS = 32  # A disc's parents are the bits of one integer.
+_NO_EVENT = np.int32(2**31 - 1)
 
 
 class _Lanes(NamedTuple):
@@ -87,7 +88,9 @@ def _soonest(times: jax.Array, first_index: int, events: int) -> jax.Array:
     """
     bits = jax.lax.bitcast_convert_type(times.astype(jnp.float32), jnp.int32)
     index = first_index + jnp.arange(len(times), dtype=jnp.int32)[:, None]
-    return ((bits & -events) | index).min(0)
+    keys, window = (bits & -events) | index, (len(times), 1)
+    # XLA would fuse a plain `min` with the work before it, and then not vectorise either.
+    return jax.lax.reduce_window(keys, _NO_EVENT, jax.lax.min, window, window, "VALID")[0]
 
 
 def _next_event(
