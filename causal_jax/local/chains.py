@@ -5,6 +5,7 @@ time left. So each pair is judged again, by the same networks, as the events bef
 two objects. No chain has to be seen in training.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 from causal_jax.local.causes import Causes, Networks
 from causal_jax.local.features import Batch
 from causal_jax.local.networks import OWN_EVENTS, Effects
+from causal_jax.training.layers import in_tiles
 
 _TOO_LATE = 0.97  # An event this near the end of a step has no time to travel.
 _SUREST_CHAIN = 0.8
@@ -69,8 +71,8 @@ def follow(
         objects = jnp.broadcast_to(objects, (len(objects), count, size))
         return objects.at[: 3 * axes].add(jnp.where(earlier, kicks, 0).sum(1))
 
-    logits_again, effects_again = networks.pairs(
-        params,
+    logits_again, effects_again = in_tiles(
+        functools.partial(networks.pairs, params),
         shifted(batch.own, kick[:, :, None], mine),
         shifted(batch.senders, kick[:, :, direct], theirs),
     )
@@ -81,7 +83,7 @@ def follow(
     met, kick = _impulses(effects_again, axes, units)
     sooner = revised.expected[:count] & (met < jnp.minimum(when[walls].min(0), _TOO_LATE))
     knocked = _knock(batch.own, jnp.where(sooner, kick, 0).sum(1, keepdims=True), axes, units)
-    revised = _revise(revised, walls, *networks.walls(params, knocked))
+    revised = _revise(revised, walls, *in_tiles(functools.partial(networks.walls, params), knocked))
     return revised, jnp.where(listed, jax.nn.sigmoid(causes.pair_logits)[:, direct], 0).max(1)
 
 

@@ -14,9 +14,9 @@ from causal_jax.local.causes import Causes, Networks
 from causal_jax.local.features import Batch
 from causal_jax.local.pool import Pool
 from causal_jax.local.schema import ROWS_AT_ONCE
+from causal_jax.training.layers import TILE, in_tiles
 
 _PAIRS_AT_ONCE = 2**13
-_PADDING = 1024  # Large frames are padded to a multiple of this, so that few sizes compile.
 
 
 class Forecast(NamedTuple):
@@ -62,7 +62,7 @@ class Forecaster:
         rows = np.arange(len(pool.objects)) if rows is None else rows
         size = max(32, _PAIRS_AT_ONCE // pool.candidates)
         if self.units is not None:
-            size = max(ROWS_AT_ONCE, -(-len(rows) // _PADDING) * _PADDING)
+            size = max(ROWS_AT_ONCE, -(-len(rows) // TILE) * TILE)  # So that few sizes compile.
         near = pool.with_senders(pool.senders[:, :direct])
         parts = []
         for some in np.resize(rows, (-(-len(rows) // size), size)):
@@ -96,9 +96,9 @@ def judge(
     networks: Networks, params: Any, batch: Batch, senders: Any, units: chains.Kinematics | None
 ) -> tuple[Causes, jax.Array | None]:
     """g and f on a batch. With `units`, it follows chains, and gives `chains.follow`'s results."""
-    causes = networks(params, batch)
     if units is None:
-        return causes, None
+        return networks(params, batch), None
+    causes = in_tiles(functools.partial(networks, params), batch)
     return chains.follow(networks, params, batch, senders, causes, units)
 
 

@@ -1,11 +1,15 @@
 """Layers for arrays with features first and the batch last, which a CPU vectorises well."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+TILE = 1024
+_MOST_UNTILED = 4096  # Columns. Up to here, the loop costs more than it saves.
 
 
 class Dense(nn.Module):
@@ -25,6 +29,18 @@ def join(*parts: jax.Array) -> jax.Array:
     """Concatenates along the leading axis and broadcasts along the others."""
     rest = jnp.broadcast_shapes(*(part.shape[1:] for part in parts))
     return jnp.concatenate([jnp.broadcast_to(part, (len(part), *rest)) for part in parts])
+
+
+def in_tiles(function: Callable[..., Any], *arrays: Any) -> Any:
+    """`function(*arrays)` for independent columns, a few at a time so that they stay in cache."""
+    size = jax.tree.leaves(arrays)[0].shape[-1]
+    if size <= _MOST_UNTILED or size % TILE or jax.default_backend() != "cpu":
+        return function(*arrays)
+    tiles = jax.tree.map(
+        lambda x: jnp.moveaxis(x.reshape(*x.shape[:-1], size // TILE, TILE), -2, 0), arrays
+    )
+    results = jax.lax.map(lambda tile: function(*tile), tiles)
+    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], size), results)
 
 
 def draw_params(shapes: Any, rng: np.random.Generator) -> Any:
