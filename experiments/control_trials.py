@@ -14,7 +14,8 @@ from causal_jax.training.devices import host_rng
 from causal_jax.training.regression import fit_mlp
 
 _TRIALS, _HORIZON, _WARM_UP = 200, 10, 20
-_BATCH = 2000
+_BATCH, _GROWN = 2000, 1_000_000
+_BUDGETS = 4000, 16_000  # Updates of the MLP.
 _EPISODE = 100  # Steps, in the pusher task.
 _PLAYED, _PLANS = 24, 15
 
@@ -117,7 +118,7 @@ def efficiency(size: int, graph: str | None, seed: int) -> dict[str, Any]:
     train, report = control.transitions(true, data), {}
     if graph:
         world = true if graph == "true" else control.Learned(cj.discover(data, key), data)
-        new = grow(world, train, grow_key, 64 * size, shuffle=True)
+        new = grow(world, train, grow_key, _GROWN, shuffle=True)
         report = {
             "confirmed": confirm(env, train, jax.tree.map(lambda x: x[:20_000], new))["confirmed"]
         }
@@ -128,9 +129,11 @@ def efficiency(size: int, graph: str | None, seed: int) -> dict[str, Any]:
         return np.concatenate([flat, part.action], 1), part.next_state.reshape(flat.shape) - flat
 
     x, y = table(control.transitions(true, cj.simulate(env, test_key, 500, _EPISODE)))
-    # It makes 32 passes, within limits. Early stopping, on yet more of it, helps what overfits.
-    updates, validation = int(np.clip(len(train.state) // 8, 2000, 16_000)), (x[:2500], y[:2500])
-    mlp = fit_mlp(*table(train), host_rng(key), width=192, updates=updates, validation=validation)
+    # Yet more real data picks the budget and stops early, which helps whatever overfits.
+    validation = x[:2500], y[:2500]
+    fit = functools.partial(fit_mlp, *table(train), host_rng(key), width=192, validation=validation)
+    fits = [fit(updates=updates) for updates in _BUDGETS]
+    mlp = min(fits, key=lambda mlp: np.square(mlp(validation[0]) - validation[1]).sum())
     return {
         **report,
         "error": float(((mlp(x[2500:]) - y[2500:]) ** 2).sum() / (y[2500:] ** 2).sum()),
