@@ -49,6 +49,8 @@ def run(values: flags.FlagValues) -> None:
         Path(job.data).resolve() not in (Path(job.out).resolve(), Path(job.out).resolve().parent),
         "--out must not be the data, or lie in its folder",
     )
+    inputs = Path(job.data).iterdir() if Path(job.data).is_dir() else [job.data]
+    outputs.require_harmless([job.out], inputs)
     with outputs.new_file(job.out, job.overwrite) as path:
         written = write(path, model, files.open_data(job.data, options.read(values, Columns)), job)
     print(f"Wrote {written} to {job.out}")

@@ -17,6 +17,7 @@ from causal_jax.data.settings import setting
 from causal_jax.data.trajectories import Trajectories
 
 _OBJECT_STEPS_IN_PART = 2**22
+_PARTS = ["part-??????.npz"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,7 @@ def run(values: flags.FlagValues) -> None:
 
     suffix = Path(job.out).suffix.lower()
     require(suffix in ("", ".npz"), f"--out must end in .npz or name a folder, not {job.out}")
+    outputs.require_harmless([job.out] if suffix else outputs.find_results(job.out, _PARTS))
     size = (
         job.episodes if suffix else max(1, _OBJECT_STEPS_IN_PART // (job.steps * env.num_objects))
     )
@@ -66,7 +68,7 @@ def run(values: flags.FlagValues) -> None:
         with outputs.new_file(job.out, job.overwrite) as path:
             files.save(next(parts()), path)
     else:
-        with outputs.new_folder(job.out, ["part-??????.npz"], job.overwrite) as folder:
+        with outputs.new_folder(job.out, _PARTS, job.overwrite) as folder:
             for part, data in enumerate(parts()):
                 files.save(data, folder / f"part-{part:06}.npz")
     print(f"Wrote {job.episodes} episodes of {job.steps} steps to {job.out}")

@@ -47,6 +47,7 @@ def run(values: flags.FlagValues) -> None:
     job = options.read(values, Job)
     require(not Path(job.data).is_dir(), "--data must be the one file that holds the episode")
     require(not (Path(job.out) / FILE_NAME).exists(), "--out must not be a model's folder")
+    outputs.require_harmless(outputs.find_results(job.out, _RESULTS), [job.data])
     with outputs.new_folder(job.out, _RESULTS, job.overwrite) as folder:
         model, data = load_model(job.model), files.load(job.data, options.read(values, Columns))
         episodes = data.episode_names or [str(index) for index in range(data.num_episodes)]

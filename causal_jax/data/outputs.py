@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,19 @@ from typing import Any
 from causal_jax.data.errors import require
 
 PathLike = str | os.PathLike[str]
-_SCRATCH = ".partial-"
+_SCRATCH = ".causal_jax-partial-"
 _ASK = "choose another name, or overwrite it (--overwrite)"
+
+
+def _real(path: PathLike) -> Path:
+    """Where `path` leads once its folders are made: `new/../a` does not exist yet, but is `a`."""
+    return Path(os.path.realpath(path))
 
 
 @contextlib.contextmanager
 def _scratch(folder: Path) -> Iterator[Path]:
     """A hidden folder on the same disk as the result, so that moving out of it is atomic."""
-    folder = folder.absolute()
+    folder = _real(folder)
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     require(existing.is_dir(), f"{existing} is a file, not a folder")
     scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=existing))
@@ -29,29 +35,89 @@ def _scratch(folder: Path) -> Iterator[Path]:
         shutil.rmtree(scratch)
 
 
+def _replace(staged: Path, path: Path) -> None:
+    """Moves a file into place, where no more people can read it than could read the old one."""
+    if path.exists():
+        shutil.copystat(path, staged)  # The mode, and the access list if there is one.
+        os.utime(staged)
+        old, new = path.stat(), staged.stat()
+        if old.st_gid != new.st_gid:
+            try:
+                os.chown(staged, -1, old.st_gid)
+            except OSError:
+                staged.chmod(old.st_mode & 0o707)
+        if old.st_uid != new.st_uid:
+            with contextlib.suppress(OSError):  # Only root may give a file away.
+                os.chown(staged, old.st_uid, -1)
+    os.replace(staged, path)
+
+
 @contextlib.contextmanager
 def new_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
     """Gives a temporary path, which becomes `path` if the block succeeds."""
-    path = Path(path)
+    target = _real(Path(path).parent) / Path(path).name
 
     def check() -> None:
-        require(not path.is_dir(), f"{path} is a folder")
-        require(overwrite or not path.exists(), f"{path} already exists; {_ASK}")
+        require(not target.is_dir(), f"{path} is a folder")
+        require(overwrite or not os.path.lexists(target), f"{path} already exists; {_ASK}")
 
     check()
-    with _scratch(path.parent) as scratch:
-        yield scratch / path.name
+    with _scratch(target.parent) as scratch:
+        yield scratch / target.name
+        with (scratch / target.name).open("r+b") as file:
+            os.fsync(file.fileno())  # Else a power cut could leave neither the old nor the new.
         check()  # Another run may have finished meanwhile.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        os.replace(scratch / path.name, path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _replace(scratch / target.name, target)
+
+
+def find_results(path: PathLike, results: Sequence[str]) -> list[Path]:
+    """The files in the folder `path` that match the patterns in `results`."""
+    return [file for pattern in results for file in _real(path).glob(pattern)]
 
 
 def require_free(path: Path, results: Sequence[str], overwrite: bool) -> list[Path]:
     """Raises unless results can go to the folder `path`, and returns those they would replace."""
-    found = [file for pattern in results for file in path.glob(pattern)]
+    found = find_results(path, results)
+    for file in found:
+        require(not file.is_dir(), f"{path / file.name} is a folder")
     require(overwrite or not found, f"{path} already holds a result; {_ASK}")
     with _scratch(path):  # Better to find a read-only disk before the work than after.
         return found
+
+
+def require_harmless(
+    replaced: Iterable[PathLike], inputs: Iterable[PathLike] = (), own: str | None = None
+) -> None:
+    """Raises if a file that a command would replace is, by any name, an input or a trained result.
+
+    `own` names the model or agent file that the command itself writes, and so may replace.
+    """
+    sources = [source for source in inputs if os.path.exists(source)]
+    for path in map(Path, replaced):
+        if not (file := _real(path)).is_file():
+            continue
+        for source in sources:
+            require(not file.samefile(source), f"--out would replace the input {source}")
+        require(
+            path.name == own or not _is_trained(file),
+            f"--out would replace {path}, which is a stored model or agent",
+        )
+        if path.name == "report.json" and not (own and (path.parent / own).exists()):
+            require(
+                not any(_is_trained(path.parent / name) for name in ("model.npz", "agent.npz")),
+                f"--out would replace {path}, the report of a stored model or agent",
+            )
+
+
+def _is_trained(path: Path) -> bool:
+    """Whether `records.write_record` wrote the file."""
+    try:
+        with zipfile.ZipFile(path) as file:
+            names = set(file.namelist())
+    except (FileNotFoundError, IsADirectoryError, zipfile.BadZipFile):
+        return False
+    return {"description.npy", "format_version.npy"} <= names and "states.npy" not in names
 
 
 @contextlib.contextmanager
@@ -60,7 +126,7 @@ def new_folder(path: PathLike, results: Sequence[str], overwrite: bool = False) 
 
     Files that match the patterns in `results` are an earlier result. Others are left alone.
     """
-    path = Path(path)
+    path, target = Path(path), _real(path)
 
     require_free(path, results, overwrite)
     with _scratch(path) as scratch:
@@ -68,12 +134,13 @@ def new_folder(path: PathLike, results: Sequence[str], overwrite: bool = False) 
         staged.mkdir()
         yield staged
         stale = set(require_free(path, results, overwrite))
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            staged.rename(path)
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            staged.rename(target)
             return
         for file in staged.iterdir():
-            stale.discard(file.replace(path / file.name))
+            _replace(file, target / file.name)
+            stale.discard(target / file.name)
         for file in stale:
             file.unlink()
 
