@@ -1,7 +1,6 @@
 """What the two training commands share: seeds, checkpoints, and the record of a run."""
 
 import dataclasses
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +12,9 @@ from causal_jax.cli import options
 from causal_jax.cli.hosts import Hosts
 from causal_jax.data import outputs
 from causal_jax.data.errors import require
+from causal_jax.data.files import Folder
 from causal_jax.data.settings import setting
-from causal_jax.training.checkpoints import Checkpoints, versions
+from causal_jax.training.checkpoints import Checkpoints, remove_checkpoint, versions
 from causal_jax.training.devices import over_seeds
 from causal_jax.training.log import CHUNK
 
@@ -39,7 +39,10 @@ class Trained(NamedTuple):
 
 
 def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints], Trained]) -> None:
-    """Trains every seed, and then writes them all. `files` are those that `Trained.write` makes."""
+    """Trains every seed, and then writes them all.
+
+    `files` are those that `Trained.write` makes, with the model or agent first.
+    """
     job.connect()
     out, results, seeds = Path(job.out), (*files, *_RESULTS), range(job.seed, job.seed + job.seeds)
     require(seeds[-1] < 2**32, "the last seed must be below 2^32")
@@ -50,7 +53,8 @@ def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints]
     resumed = writing.exists()
     overwrite = job.overwrite or resumed
     for folder in {out, *folders}:
-        outputs.require_free(folder, results, overwrite)
+        if replaced := outputs.require_free(folder, results, overwrite):
+            outputs.require_harmless(replaced, _inputs(job), own=files[0])
 
     def train_one(index: int) -> Trained:
         checkpoints = Checkpoints(unfinished[index], job.checkpoint_seconds, job.overwrite)
@@ -72,10 +76,16 @@ def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints]
             outputs.write_json(staged / "report.json", {"seeds": reports})
     writing.unlink(missing_ok=True)
     for folder in unfinished:
-        if (folder / "run.json").exists():
-            shutil.rmtree(folder)
+        remove_checkpoint(folder)
     for folder in {out, *folders} if resumed else ():
         outputs.remove_leftovers(folder)
+
+
+def _inputs(job: Job) -> Sequence[Path]:
+    """The files behind `--data`, if the command has that flag."""
+    if (data := vars(job).get("data")) is None:
+        return []
+    return Folder(data).paths if Path(data).is_dir() else [Path(data)]
 
 
 def _write(folder: Path, report: dict[str, Any], trained: Trained) -> None:

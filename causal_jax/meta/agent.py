@@ -22,6 +22,7 @@ from causal_jax.meta.networks import Lstm, Network, PairNetwork
 from causal_jax.meta.quiz import INTERVENING, Observation, Quiz
 from causal_jax.training.checkpoints import Checkpoints, open_store
 from causal_jax.training.devices import host_rng, round_batch
+from causal_jax.training.identity import fingerprint
 from causal_jax.training.layers import draw_params
 from causal_jax.training.log import CHUNK, Log, curves
 from causal_jax.training.loop import Trainer
@@ -129,7 +130,10 @@ def train(
             jax.random.key(0), jax.tree.map(lambda x: x[..., None], observation)
         )
 
-    store = open_store(checkpoints, key, config, _digest(models) if checkpoints else "")
+    store = None
+    if checkpoints is not None:
+        code = "" if type(models) is RandomModels else fingerprint(models)
+        store = open_store(checkpoints, key, config, _digest(models), models=code)
     with Log(chunks if progress else None, store) as log:
         state = trainer.init(draw_params(jax.eval_shape(shapes), rng))
         state = trainer.run(state, map(chunk, range(chunks)), log)

@@ -69,7 +69,8 @@ def test_a_leftover_checkpoint_neither_replaces_a_result_nor_hides_its_damage(
     assert run("--out=run") == 130
     Path("run/model.npz").write_text("a finished model")
     assert run("--out=run") == 1 and "already holds a result" in capsys.readouterr().err
-    shutil.rmtree(next(Path("run").glob("**/ocdbt.process_0/d")))
+    states = Path("run/unfinished-0/states.ckpt")
+    states.write_bytes(states.read_bytes()[:1000])
     assert run("--out=run --overwrite") == 1 and "damaged" in capsys.readouterr().err
     assert Path("run/model.npz").read_text() == "a finished model"
 
