@@ -1,31 +1,37 @@
 """The pusher task as a Gymnasium environment. Needs the `gym` extra."""
 
+import math
 from typing import Any
 
 import gymnasium
 import jax
 import numpy as np
+from gymnasium.envs.registration import WrapperSpec
 
 from causal_jax.data.errors import require
 from causal_jax.envs.base import Env, Transition
 from causal_jax.envs.pusher import Pusher
 from causal_jax.envs.rollout import with_more_headroom
 
+_STEPS = 100
+
 
 class PusherEnv(gymnasium.Env):
     """Observations are states `[N, 4]`. `info` has the step's true `graph` and `action_graph`.
 
-    Settings are those of `Pusher`. An episode is cut off after `steps`.
+    Settings are those of `Pusher`. An episode is cut off after `steps`, or never if that is None.
     """
 
-    def __init__(self, steps: int = 100, render_mode: None = None, **settings: Any) -> None:
+    def __init__(
+        self, steps: int | None = _STEPS, render_mode: None = None, **settings: Any
+    ) -> None:
         require(render_mode is None, "this environment does not render; see cj.plots.animate")
-        require(steps >= 1, "steps must be at least 1")
+        require(steps is None or steps >= 1, "steps must be at least 1")
         self.world: Env = Pusher(**settings)
         self.action_space = gymnasium.spaces.Box(-1, 1, (self.world.action_size,), np.float32)
         shape = (self.world.num_objects, len(self.world.feature_names))
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, shape, np.float32)
-        self._steps, self._left = steps, 0
+        self._steps, self._left = steps or math.inf, 0.0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -63,4 +69,19 @@ def _step(world: Env, seed: int, state: Any, action: Any) -> tuple[Transition, j
     return result, result.graph
 
 
-gymnasium.register("causal_jax/Pusher-v0", PusherEnv)
+def _keep_own_limit(env: gymnasium.Env) -> gymnasium.Env:
+    """Lets `gymnasium.make(..., steps=300)` take the place of the registered time limit."""
+    if isinstance(env, gymnasium.wrappers.TimeLimit) and (spec := env.spec):
+        steps = spec.kwargs["steps"]
+        if steps and spec.max_episode_steps == _STEPS:
+            return gymnasium.wrappers.TimeLimit(env.env, steps)
+    return env
+
+
+gymnasium.register(
+    "causal_jax/Pusher-v0",
+    PusherEnv,
+    max_episode_steps=_STEPS,
+    kwargs={"steps": None},  # Gymnasium's `TimeLimit` ends the episodes.
+    additional_wrappers=(WrapperSpec("OwnLimit", f"{__name__}:_keep_own_limit", {}),),
+)

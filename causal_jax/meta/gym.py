@@ -7,6 +7,7 @@ import gymnasium
 import jax
 import numpy as np
 
+from causal_jax.data.errors import require
 from causal_jax.meta.models import Split
 from causal_jax.meta.quiz import Observation, Quiz
 
@@ -20,7 +21,10 @@ class QuizEnv(gymnasium.Env):
     episodes are drawn ahead, with the result of every action at every step, and `step` looks up.
     """
 
-    def __init__(self, quiz: Quiz | None = None, split: Split = Split.TRAIN) -> None:
+    def __init__(
+        self, quiz: Quiz | None = None, split: Split = Split.TRAIN, render_mode: None = None
+    ) -> None:
+        require(render_mode is None, "this environment does not render")
         self.quiz, self.split = quiz or Quiz(), split
         size = self.quiz.num_visible
         self.action_space = gymnasium.spaces.Discrete(2 * size)
