@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 if TYPE_CHECKING:
     from causal_jax import control, envs, meta, plots, scm
@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from causal_jax.data.files import Folder, load, save
     from causal_jax.data.trajectories import Trajectories
     from causal_jax.envs import HardSpheres, simulate
-    from causal_jax.local.config import DiscoverConfig
-    from causal_jax.local.discovery import discover
-    from causal_jax.local.evaluation import evaluate
-    from causal_jax.local.model import Model, Prediction
-    from causal_jax.local.parts import Parts
-    from causal_jax.local.storage import load_model, save_model
+    from causal_jax.learn.config import DiscoverConfig
+    from causal_jax.discovery import discover
+    from causal_jax.analysis.evaluation import evaluate
+    from causal_jax.model.model import Model
+    from causal_jax.model.predictions import Prediction
+    from causal_jax.learn.parts import Parts
+    from causal_jax.storage import load_model, save_model
     from causal_jax.training.cache import enable_compilation_cache
     from causal_jax.training.checkpoints import Checkpoints
     from causal_jax.training.devices import over_seeds
@@ -29,12 +30,13 @@ _HOMES = {
     "data.files": ["Folder", "load", "save"],
     "data.trajectories": ["Trajectories"],
     "envs": ["HardSpheres", "simulate"],
-    "local.config": ["DiscoverConfig"],
-    "local.discovery": ["discover"],
-    "local.evaluation": ["evaluate"],
-    "local.parts": ["Parts"],
-    "local.model": ["Model", "Prediction"],
-    "local.storage": ["load_model", "save_model"],
+    "learn.config": ["DiscoverConfig"],
+    "discovery": ["discover"],
+    "analysis.evaluation": ["evaluate"],
+    "learn.parts": ["Parts"],
+    "model.model": ["Model"],
+    "model.predictions": ["Prediction"],
+    "storage": ["load_model", "save_model"],
     "training.cache": ["enable_compilation_cache"],
     "training.checkpoints": ["Checkpoints"],
     "training.devices": ["over_seeds"],

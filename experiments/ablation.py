@@ -8,7 +8,7 @@ from pathlib import Path
 from absl import app, flags
 
 from causal_jax.data import outputs
-from causal_jax.local.variants import ABLATION
+from causal_jax.thesis.variants import ABLATION
 from experiments import runs, thesis
 
 _FIGURES = ("f1", "average_precision", "test_mse")

@@ -14,7 +14,8 @@ from absl import app, flags
 
 import causal_jax as cj
 from causal_jax.data import outputs
-from causal_jax.local.variants import VARIANTS
+from causal_jax.model.gated import Gated
+from causal_jax.thesis.variants import VARIANTS
 from experiments import runs, worlds
 
 _WITH_EDGES = [name for name in worlds.CASES if name in cj.envs.WORLDS]
@@ -23,10 +24,13 @@ _WITH_EDGES = [name for name in worlds.CASES if name in cj.envs.WORLDS]
 def run_ungated(case: worlds.Case, seed: int) -> dict[str, Any]:
     """One model, read in both ways."""
     model, test = worlds.train(case, seed, cj.DiscoverConfig(variant="attention"))
-    return {
-        name: cj.evaluate(model.replace(parts=VARIANTS[name]), test, extrapolate=True)
-        for name in ("attention", "jacobian")
-    }
+    assert isinstance(model.causes, Gated)
+    reports = {}
+    for name in ("attention", "jacobian"):
+        networks = VARIANTS[name].networks(model.causes.networks.shape, cj.DiscoverConfig().width)
+        reading = model.replace(causes=model.causes.replace(networks=networks))
+        reports[name] = cj.evaluate(reading, test, extrapolate=True)
+    return reports
 
 
 def _means(reports: list[dict[str, Any]]) -> dict[str, float]:

@@ -9,7 +9,7 @@ import numpy as np
 
 import causal_jax as cj
 from causal_jax import control, envs
-from causal_jax.local.scores import precision_recall
+from causal_jax.analysis.scores import precision_recall
 from causal_jax.training.devices import host_rng
 from causal_jax.training.regression import fit_mlp
 
@@ -105,7 +105,7 @@ def augmentation(env: envs.Env, seed: int) -> dict[str, Any]:
     """New transitions from 2,000 recorded ones, on which alone g is trained."""
     data_key, key, grow_key, _ = _keys(seed)
     data = cj.simulate(env, data_key, 2000 // _EPISODE, _EPISODE)
-    world = control.Learned(cj.discover(data, key), data)
+    world = control.Learned(cj.discover(data, key), data, extrapolate=True)
     real = control.transitions(world, data)
     return confirm(env, real, grow(world, real, grow_key, 100_000, shuffle=False))
 
@@ -117,7 +117,7 @@ def efficiency(size: int, graph: str | None, seed: int) -> dict[str, Any]:
     data, true = cj.simulate(env, data_key, size // _EPISODE, _EPISODE), control.Simulated(env)
     train, report = control.transitions(true, data), {}
     if graph:
-        world = true if graph == "true" else control.Learned(cj.discover(data, key), data)
+        world = true if graph == "true" else control.Learned(cj.discover(data, key), data, extrapolate=True)
         new = grow(world, train, grow_key, _GROWN, shuffle=True)
         report = {
             "confirmed": confirm(env, train, jax.tree.map(lambda x: x[:20_000], new))["confirmed"]

@@ -115,7 +115,7 @@ def against_the_floor(folder: Path) -> str:
     uses = {"parents": 4, "Context_0": 4, "walls": 2}  # Slots for each object. Others have one.
     products = sum(
         weights.size * uses.get(path[2].key, 1)
-        for path, weights in jax.tree.leaves_with_path(model.params)
+        for path, weights in jax.tree.leaves_with_path(model.causes.params)
         if path[-1].key == "kernel"
     )
     flops = 6 * products * config.batch_size  # Forwards, and twice that backwards.

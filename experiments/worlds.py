@@ -16,7 +16,8 @@ import causal_jax as cj
 from causal_jax import envs
 from causal_jax.data import outputs
 from causal_jax.data.layout import find_layout
-from causal_jax.local.scores import GraphScorer
+from causal_jax.analysis.scores import GraphScorer
+from causal_jax.model.space import nearest
 from experiments import pymunk_gas, runs
 
 
@@ -70,13 +71,13 @@ def run_case(case: Case, seed: int) -> dict[str, Any]:
     return {
         **cj.evaluate(model, test),
         "verdict": model.report["verdict"],
-        "chains": model.chains,
+        "chosen": model.report["chosen"],
         "seconds": model.report["seconds"],
-        "distance_f1": best_distance_f1(test, model),
+        "distance_f1": best_distance_f1(test),
     }
 
 
-def best_distance_f1(data: cj.Trajectories, model: cj.Model) -> float | None:
+def best_distance_f1(data: cj.Trajectories) -> float | None:
     """F1 of linking all pairs within one distance, tuned on the very truth it is scored by."""
     layout = find_layout(data.feature_names, data.states.shape[-1])
     true = data.true_edges()
@@ -84,8 +85,10 @@ def best_distance_f1(data: cj.Trajectories, model: cj.Model) -> float | None:
         return None
     data = data.replace(graphs=None, edges=true)
     frames = data.live
-    parts = model.schema.scenes(data, frames, min(data.num_objects - 1, 14))
-    listed = np.concatenate([scenes.pairs(scenes.senders >= 0) for scenes in parts])
+    points = data.states[:, :-1][frames][..., layout.position]
+    near = nearest(points, data.observed[frames], min(data.num_objects - 1, 14), np.zeros(len(layout.position)))
+    frame, effect, _ = np.nonzero(near >= 0)
+    listed = np.column_stack([np.argwhere(frames)[frame], near[near >= 0], effect])
 
     def distance(edges: np.ndarray) -> np.ndarray:
         episode, step, *ends = edges.T

@@ -10,20 +10,25 @@ import jax
 import numpy as np
 from absl import flags
 
-from causal_jax import envs, plots
+from causal_jax import envs, plots, storage
 from causal_jax.cli import options, runs
 from causal_jax.data import files
 from causal_jax.data.columns import Columns
 from causal_jax.data.settings import setting
 from causal_jax.data.trajectories import Trajectories
-from causal_jax.local import storage
-from causal_jax.local.config import DiscoverConfig
-from causal_jax.local.discovery import discover
-from causal_jax.local.model import Model
+from causal_jax.analysis import verdict
+from causal_jax.discovery import discover
+from causal_jax.learn.config import DiscoverConfig
+from causal_jax.model.model import Model
 from causal_jax.training.checkpoints import Checkpoints
 
 _FILES = (storage.FILE_NAME, "report.html", "episode.gif")
 _SHOWN_STEPS, _GIF_STEPS, _SHOWN_OBJECT_STEPS = 1000, 120, 100_000
+_FAULTS = {
+    "sentinels": "rows at a number that stands for a lost detection",
+    "jumps": "rows reached by a jump",
+    "swaps": "rows just after two names were swapped",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +52,7 @@ def run(values: flags.FlagValues) -> None:
         report = {**model.report, "config": dataclasses.asdict(config)}
         return runs.Trained(report, model.curves, _summary(model.report), write)
 
-    runs.run(job, _FILES, train)
+    runs.run(job, _FILES, train, verdict.pool)
 
 
 def _held_out_episode(
@@ -71,7 +76,7 @@ def _write(model: Model, data: Trajectories, episode: int, steps: range, folder:
     panels = {"found": np.concatenate(found)}
     if (true := data.true_edges()) is not None:
         panels["true"] = true
-    position = [model.schema.columns(data)[i] for i in model.schema.layout.position]
+    position = model.schema.columns(data)[model.schema.position].tolist()
     view: dict[str, Any] = {"position": position, "episode": episode}
     plots.animate(folder / "episode.gif", data, panels, **view, steps=steps[:_GIF_STEPS])
     text = model.report["verdict"], _summary(model.report)
@@ -83,7 +88,14 @@ def _summary(report: dict[str, Any]) -> list[str]:
         report["explanation"],
         f"On {report['held_out_transitions']} held-out transitions, "
         f"{report['edge_share']:.3%} of pairs get an edge.",
+        _describe_choices(report["chosen"]),
     ]
+    aside = report["set_aside"]
+    faults = [f"{aside[kind]} {text}" for kind, text in _FAULTS.items() if aside[kind]]
+    if aside["velocities"]:
+        faults.append(f"{', '.join(aside['velocities'])}, which hold the next position")
+    if faults:
+        lines.append(f"Set aside: {'; '.join(faults)}.")
     if report.get("average_precision") is not None:
         lines.append(
             "Against the true graphs: F1 {f1:.3f}, precision {precision:.3f}, recall {recall:.3f}, "
@@ -94,3 +106,17 @@ def _summary(report: dict[str, Any]) -> list[str]:
     if report.get("velocity_mse_ratio") is not None:
         lines.append(f"Velocity MSE is {report['velocity_mse_ratio']:.3f} of predicting no change.")
     return lines
+
+
+def _describe_choices(chosen: dict[str, Any]) -> str:
+    parts = [f"{chosen['causes']} causes", f"space: {chosen['space']}"]
+    parts += [f"{name} wraps after {size:.4g}" for name, size in chosen["periods"].items()]
+    parts += [f"{name} is an angle in {unit}" for name, unit in chosen["angles"].items()]
+    parts += [name for name in ("walls", "chains", "steering") if chosen.get(name)]
+    if chosen.get("contact"):
+        parts.append(f"edges only within {chosen['contact']:.3g}")
+    if "lags" in chosen:
+        horizons = " and ".join(map(str, chosen["horizons"]))
+        parts += [f"a past of {chosen['lags'][-1]} steps", f"influence measured {horizons} ahead"]
+        parts += ["a map of the place"] * chosen["map"]
+    return f"Chosen from the data: {'; '.join(parts)}."

@@ -13,8 +13,9 @@ from causal_jax.data.columns import Columns
 from causal_jax.data.errors import require
 from causal_jax.data.settings import setting
 from causal_jax.data.trajectories import Trajectories
-from causal_jax.local.model import Model
-from causal_jax.local.storage import load_model
+from causal_jax.model.model import Model
+from causal_jax.model.predictions import edge_list
+from causal_jax.storage import load_model
 
 _LABELS = (
     "feature_names",
@@ -63,15 +64,24 @@ def _write_arrays(path: Path, model: Model, parts: Sequence[Trajectories], job: 
     arrays = {name: value for name, value in prediction.items() if value is not None}
     labels = {name: value for name, value in data.fields().items() if name in _LABELS}
     archives.write_arrays(path, {**arrays, **labels}, version=1, overwrite=False)
+    _warn(int((data.presence[:, :-1] & ~arrays["in_range"]).sum()), "; see in_range")
     return ", ".join(arrays)
 
 
 def _write_edges(path: Path, model: Model, parts: Sequence[Trajectories], job: Job) -> str:
-    rows = episodes = 0
+    rows = episodes = outside = 0
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerow(edge_lists.HEADER)
         for data in parts:
-            edges = model.edges(data, extrapolate=job.extrapolate)
-            rows += edge_lists.write_edges(file, data, edges, episodes)
+            write = edge_lists.edge_writer(file, data, episodes)
+            for edges in edge_list(model, data, None, job.extrapolate):
+                write(edges.pairs, edges.probabilities, edges.influence)
+                rows, outside = rows + len(edges.pairs), outside + edges.out_of_range
             episodes += data.num_episodes
+    _warn(outside)
     return f"{rows} edges"
+
+
+def _warn(count: int, advice: str = "") -> None:
+    if count:
+        print(f"{count} states lie far outside training, or are a tracker's faults{advice}.")

@@ -38,10 +38,11 @@ class Trained(NamedTuple):
     write: Callable[[Path], None]  # Puts the command's own files in a folder.
 
 
-def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints], Trained]) -> None:
+def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints], Trained], pool: Callable[[list[dict]], dict] | None = None) -> None:
     """Trains every seed, and then writes them all.
 
-    `files` are those that `Trained.write` makes, with the model or agent first.
+    `files` are those that `Trained.write` makes, with the model or agent first. `pool` draws one
+    conclusion, with an `explanation`, from the reports of several seeds.
     """
     job.connect()
     out, results, seeds = Path(job.out), (*files, *_RESULTS), range(job.seed, job.seed + job.seeds)
@@ -72,8 +73,11 @@ def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints]
             _write(staged, reports[seed], trained)
         print(*trained.summary, f"Wrote {', '.join(results)} to {folder}", sep="\n")
     if job.seeds > 1:
+        pooled = pool(list(reports.values())) if pool else {}
         with outputs.new_folder(out, results, overwrite) as staged:
-            outputs.write_json(staged / "report.json", {"seeds": reports})
+            outputs.write_json(staged / "report.json", {**pooled, "seeds": reports})
+        if pooled:
+            print(pooled["explanation"])
     writing.unlink(missing_ok=True)
     for folder in unfinished:
         remove_checkpoint(folder)

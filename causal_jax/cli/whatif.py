@@ -15,7 +15,7 @@ from causal_jax.data.columns import Columns
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.layout import fold
 from causal_jax.data.settings import setting
-from causal_jax.local.storage import FILE_NAME, load_model
+from causal_jax.storage import FILE_NAME, load_model
 
 _RESULTS = ("report.json", "counterfactual.npz", "whatif.gif")
 _STEPS_BEFORE, _GIF_STEPS, _LISTED = 10, 150, 20
@@ -63,6 +63,7 @@ def run(values: flags.FlagValues) -> None:
             affected.setdefault(names[frame, index], numbers[frame].item())
         report = {"episode": episodes[episode], "step": numbers[step].item(), "affected": affected}
         report |= {name: getattr(job, name) for name in ("set", "remove", "cut", "action", "actor")}
+        report["out_of_range_steps"] = int((~result.valid).sum())
         report["last_step"] = numbers[result.fact.num_steps].item()
         for name, side in (
             ("return", result.fact),
@@ -76,6 +77,9 @@ def run(values: flags.FlagValues) -> None:
         plots.animate_whatif(folder / "whatif.gif", result, position=world.position, steps=shown)
     if data.live[episode, result.fact.num_steps :].any():
         print(f"The replay ends at step {report['last_step']}, where the recording has a gap.")
+    if not result.valid.all():
+        first = numbers[result.valid.argmin()]
+        print(f"From step {first} on, the replay has left the states that the model was trained on.")
     print(f"Affected objects: {len(affected)}")
     for name, first in list(affected.items())[:_LISTED]:
         print(f"  {name!r} from step {first}")

@@ -26,6 +26,7 @@ class Transitions(NamedTuple):
 def transitions(world: Dynamics, data: Trajectories) -> Transitions:
     """Those of `data` in which every object is present, with the kinds that `world` has."""
     require_world(world)
+    data = world.prepare(data)
     whole = data.presence.all(-1) & (world.read_kinds(data) == world.kinds).all(-1)[:, None]
     require(data.num_steps >= world.window, f"a step needs {world.window} frames before it")
     windows = np.lib.stride_tricks.sliding_window_view(whole, world.window + 1, 1)
@@ -52,8 +53,10 @@ def augment(
         only if nothing but state and kind tells objects apart.
 
     Returns:
-      The proposals, and `[M]`, which to keep: those that are new, and whose graph g confirms.
+      The proposals, and `[M]`, which to keep: those that are new, whose graph g confirms, and
+      that lie within a learned model's training.
     """
+    world.require_independence()
     pair_key, order_key, side_key, step_key = jax.random.split(key, 4)
     frames = world.open(batch.state)
     size, _, count, _ = frames.states.shape
@@ -95,6 +98,7 @@ def augment(
     is_new = swapped[:, :count].any(1) & ~swapped[:, :count].all(1) & (donor != jnp.arange(size))
     reward = world.score(frames, action, next_state - world.origin, step.reward)
     kept = is_new & ~crosses.any((1, 2)) & ~step.overflow & ~explained.overflow.any()
+    kept &= step.valid & foreseen.valid & foreseen.valid[donor]
     return Transitions(state, action, next_state, reward), kept
 
 

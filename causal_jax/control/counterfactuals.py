@@ -24,12 +24,14 @@ class WhatIf:
     Attributes:
       fact, counterfactual: one episode each, under the recording's names. Neither holds graphs.
       factual_edges, edges: `[K, 3]`, the (step, cause, effect) that the world finds in each.
+      valid: `[T]`, false from where a learned model was first far outside its training.
     """
 
     fact: Trajectories
     counterfactual: Trajectories
     factual_edges: np.ndarray
     edges: np.ndarray
+    valid: np.ndarray
 
     @property
     def differs(self) -> np.ndarray:
@@ -72,11 +74,12 @@ def counterfactual(
         states=np.where(changed, result.states + world.origin, fact.states).astype(
             fact.states.dtype
         ),
-        present=fact.presence & result.present,
+        present=fact.presence & (result.present | ~recording.present[world.window - 1 :]),
         actions=_edited(fact.actions, edits.actions),
         rewards=None if result.rewards is None else fact.rewards + result.rewards,
     )
-    return WhatIf(fact, other, np.argwhere(step.edges[:, 0] >= 0.5), np.argwhere(result.graphs))
+    edges = np.argwhere(step.edges[:, 0] >= 0.5), np.argwhere(result.graphs)
+    return WhatIf(fact, other, *edges, np.asarray(result.valid))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -104,14 +107,14 @@ def replay(
             if action.ndim == 3:  # An object's own action may steer what it does to others.
                 touched |= (differs[..., None] & (was | now)).any(1)
         simulated = touched & present & recording.alive[time + 1]
-        after = jnp.where(simulated[..., None], other.state, after)
+        after = jnp.where(simulated[..., None], other.state, after).astype(after.dtype)
         reward = world.score(frames, action, after, other.reward)
         if reward is not None:
             same = ~touched.any(1) & (action is None or ~differs.any(1))
             reward = jnp.where(same, 0, reward - fact.reward)
         graph = jnp.where(touched[:, None], now, was)
         frames = frames.push(after, (seen | simulated) & ~edits.removed[:, time + 1])
-        return (frames, simulated), Rollout(state, present, graph, reward, other.overflow)
+        return (frames, simulated), Rollout(state, present, graph, reward, other.overflow, other.valid)
 
     first = jax.tree.map(lambda x: jnp.repeat(x, len(edits.values), 0), recording.at(0)[0])
     start = first, jnp.zeros(first.kinds.shape, bool)
@@ -127,7 +130,9 @@ def _check(world: Dynamics, fact: Trajectories, edits: edit.Edits) -> None:
     """Has the world vet each intervened step, with the past moved along as in the replay."""
     values, steps = np.asarray(edits.values), np.arange(fact.num_steps)
     fact = fact.replace(actions=_edited(fact.actions, edits.actions))
-    world.check(fact, fact.live)
-    for step in np.flatnonzero(~np.isnan(values).all((1, 2))):
+    edited = ~np.isnan(values).all((1, 2))
+    if edits.actions is not None:
+        edited |= ~np.isnan(edits.actions).reshape(len(steps), -1).all(1)
+    for step in np.flatnonzero(edited):
         shift = np.nan_to_num(values[step] + world.origin - fact.states[0, step])
         world.check(fact.replace(states=fact.states + shift), (steps == step)[None])

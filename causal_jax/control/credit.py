@@ -75,7 +75,7 @@ def action_effects(
     require(instead.shape in (shape, shape[1:]), f"instead must have shape {list(shape[1:])}")
     instead, fact = np.broadcast_to(instead, shape), data.episode(episode, recording.steps)
     require(np.isfinite(instead).all(), "instead must be finite")
-    world.check(fact.replace(actions=instead[None]), fact.live)
+    world.check(fact.replace(actions=instead[None]), fact.live, tolerated=0.5)
     explained = recordings.explain(world, recording)
     require_reward(explained[0].reward)
 

@@ -38,6 +38,7 @@ class Step(NamedTuple):
     action_edges: jax.Array  # [B, N]
     reward: jax.Array | None  # [B]
     overflow: jax.Array  # [B], see `envs.Transition`
+    valid: jax.Array  # [B], false where a learned model was far outside its training
 
 
 class Dynamics(abc.ABC):
@@ -46,7 +47,7 @@ class Dynamics(abc.ABC):
     Attributes:
       feature_names: `[D]`, or None.
       position, velocity: indices into the features.
-      dt: a step's displacement per unit of velocity.
+      dt: a step's displacement per unit of velocity, for all axes or for each.
       origin: `[D]`, taken off in double precision, so that map coordinates keep their motion.
       kinds: `[N]`.
       window: W, how many frames a step depends on.
@@ -57,7 +58,7 @@ class Dynamics(abc.ABC):
     feature_names: tuple[str, ...] | None
     position: tuple[int, ...]
     velocity: tuple[int, ...]
-    dt: float
+    dt: float | np.ndarray
     origin: np.ndarray
     kinds: np.ndarray
     window: int
@@ -80,22 +81,35 @@ class Dynamics(abc.ABC):
     def read_kinds(self, data: Trajectories) -> np.ndarray:
         """`[E, N]`. Raises unless `data` is a recording of this world."""
 
-    def check(self, data: Trajectories, frames: np.ndarray) -> None:  # noqa: B027
-        """Raises if the world cannot be trusted in the `frames [E, T]` of `data`."""
+    def prepare(self, data: Trajectories) -> Trajectories:
+        """A recording without the rows that the world sets aside. Raises if it does not fit."""
+        return data
+
+    def check(self, data: Trajectories, frames: np.ndarray, tolerated: float = 0.0) -> None:  # noqa: B027
+        """Raises if over a `tolerated` share of the states in `frames [E, T]` is out of range."""
+
+    def require_independence(self) -> None:  # noqa: B027
+        """Raises if objects with no edge between them may yet depend on each other."""
 
     @property
     def num_objects(self) -> int:
         return len(self.kinds)
 
     def open(self, states: Any) -> Frames:
-        """From the user's `[B, N, D]` or, where a step needs more frames, `[B, W, N, D]`."""
+        """From the user's `[B, N, D]` or, where a step needs more frames, `[B, W, N, D]`.
+
+        Any number of frames will do, and the last `window` are used. NaN marks an absent object.
+        """
         states, scene = jnp.asarray(states), (self.num_objects, len(self.origin))
         if states.ndim == 3 and self.window == 1:
             states = states[:, None]
         wanted = list(scene) if self.window == 1 else [self.window, *scene]
-        require(states.shape[1:] == (self.window, *scene), f"a state must have shape {wanted}")
+        require(states.shape[2:] == scene and states.shape[1], f"a state must have shape {wanted}")
+        missing = (0, 0), (max(0, self.window - states.shape[1]), 0), (0, 0), (0, 0)
+        states = jnp.pad(states[:, -self.window :] - self.origin, missing, constant_values=jnp.nan)
+        present = ~jnp.isnan(states).any(-1)
         kinds = jnp.broadcast_to(self.kinds, (len(states), self.num_objects))
-        return Frames(states - self.origin, jnp.ones(states.shape[:3], bool), kinds)
+        return Frames(jnp.where(present[..., None], states, 0), present, kinds)
 
     def check_actions(self, actions: Any, count: int, name: str) -> None:
         """Raises unless there are `count` of this world's actions, or None where it has none."""

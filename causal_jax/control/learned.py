@@ -1,6 +1,4 @@
-"""A learned model as pure functions of JAX arrays."""
-
-from typing import Any, NamedTuple
+"""A learned model as a world."""
 
 import jax
 import jax.numpy as jnp
@@ -8,36 +6,21 @@ import numpy as np
 
 from causal_jax.control.interface import Dynamics, Frames, Reward, Step, require_few
 from causal_jax.data.errors import require
-from causal_jax.data.trajectories import NOBODY, Trajectories
-from causal_jax.local import forecast, inference
-from causal_jax.local.causes import Causes
-from causal_jax.local.features import Batch
-from causal_jax.local.model import Model
-from causal_jax.local.networks import OWN_EVENTS
+from causal_jax.data.trajectories import Trajectories
+from causal_jax.model import mismatch, predictions
+from causal_jax.model.model import Model, Noise
+from causal_jax.model.schema import Outcome, Window
+from causal_jax.thesis.variants import choose_parts
+from causal_jax.training.layers import Array
 
-
-class _View(NamedTuple):
-    """M = B N objects, as the model sees them."""
-
-    state: jax.Array  # [M, D], in the model's order of features
-    encoded: jax.Array  # [M, F]
-    near: jax.Array  # [C, M], the places of its candidates, or `NOBODY`
-    causes: Any
-    via: jax.Array | None
-
-
-class _Noise(NamedTuple):
-    """What a recorded step holds beyond the prediction, encoded: `[B, N, ...]` each."""
-
-    causes: jax.Array  # Which objects, action and walls acted.
-    whole: jax.Array  # All of it, the errors of those causes' effects included.
-    own: jax.Array  # The part that would have come whatever else had happened.
+_ANYWAY = "; to go on anyway, allow extrapolation (--extrapolate)"
 
 
 class Learned(Dynamics):
-    """Steps `model` by its mean prediction, among the objects and in the arena of `data`.
+    """Steps `model` by its forecast, among the objects and in the arena of `data`.
 
-    Recordings and interventions far outside its training are refused, unless `extrapolate`.
+    Unless `extrapolate`, it refuses recordings and interventions far outside its training, and
+    uses that the model's verdict rules out.
     """
 
     def __init__(
@@ -49,147 +32,96 @@ class Learned(Dynamics):
         extrapolate: bool = False,
     ) -> None:
         require(isinstance(model, Model), "Learned takes a Model; read one with cj.load_model")
-        require(not model.parts.true_parents, "the true_graph baseline has no g to act with")
+        require(
+            not (model.config and choose_parts(model.config).learner.sees_truth),
+            "the true_graph baseline has no g to act with",
+        )
         require_few(data.num_objects)
         schema = model.schema
         self.model, self.reward, self.extrapolate = model, reward, extrapolate
-        self._columns = np.array(schema.columns(data))
-        self._walls, self._candidates = model.walls(data), model.count_candidates(data)
+        self._require_verdict("poor_fit", use="forecasts")
+        self._columns, self._walls = schema.columns(data), predictions.walls(model, data)
         self.feature_names = data.feature_names or schema.feature_names
         self.position, self.velocity = (
-            tuple(self._columns[list(part)].tolist())
+            tuple(self._columns[schema.modelled[list(part)]].tolist())
             for part in (schema.layout.position, schema.layout.velocity)
         )
-        self.dt, self.window = schema.tracker.dt, max(schema.tracker.window, schema.history + 1)
-        self.origin, self.kinds = schema.origin[np.argsort(self._columns)], schema.kinds(data)[0]
+        self.dt = schema.filter.dt / np.asarray(schema.space.scale)[list(schema.layout.position)]
+        self.window, self.kinds = schema.window, schema.types(data)[0]
+        self.origin = schema.origin[np.argsort(self._columns)]
         self.action_range = None
         if data.actions is not None:
             low, high = model.support.limits[:, -schema.actions :]
             self.action_range = np.stack([np.full(data.actions.shape[2:], x) for x in (low, high)])
 
     def advance(
-        self, key: jax.Array, frames: Frames, action: Any, blocked: Any = None, noise: Any = None
+        self,
+        key: jax.Array,
+        frames: Frames,
+        action: Array | None,
+        blocked: Array | None = None,
+        noise: Noise | None = None,
     ) -> Step:
-        view = self._look(frames, action, blocked)
-        predicted = change = view.causes.predict(view.causes.expected)
-        if noise is not None:
-            same = (self._acting(view, view.causes.expected) == noise.causes).all(-1, keepdims=True)
-            change += jnp.where(same, noise.whole, noise.own).reshape(-1, len(change)).T
-        return self._finish(frames, view, view.causes.logits, change, predicted)
+        step = self.model.step(self._window(frames, action), blocked=blocked, noise=noise)
+        return Step(
+            state=frames.states[:, -1] + step.change[..., np.argsort(self._columns)],
+            edges=self._dense(step.senders, step.edge_probs),
+            action_edges=step.action_probs,
+            reward=step.reward,
+            overflow=jnp.zeros(len(frames.kinds), bool),
+            valid=step.in_range.all(1),
+        )
 
     def explain(
-        self, key: jax.Array, frames: Frames, action: Any, after: jax.Array, seen: jax.Array
-    ) -> tuple[Step, Any]:
-        view = self._look(frames, action, None)
-        causes, seen = view.causes, (seen & frames.present[:, -1]).ravel()
-        predicted = causes.predict(causes.expected)
-        moved = after[..., self._columns].reshape(view.state.shape) - view.state
-        change = jnp.where(
-            seen, self.model.encoding.encode_change(view.encoded, moved).T, predicted
+        self, key: jax.Array, frames: Frames, action: Array | None, after: jax.Array, seen: jax.Array
+    ) -> tuple[Step, Noise]:
+        outcome = Outcome(after[:, None][..., self._columns], seen[:, None])
+        step = self.model.step(self._window(frames, action), outcome=outcome)
+        assert step.posterior is not None
+        explained = Step(
+            state=after,
+            edges=self._dense(step.senders, step.posterior.edge_probs),
+            action_edges=step.posterior.action_probs,
+            reward=step.reward,
+            overflow=jnp.zeros(len(frames.kinds), bool),
+            valid=step.in_range.all(1),
         )
-        active, log_odds = causes.infer(change)
-        active = jnp.where(seen, active, causes.expected)
-        whole = own = change - predicted
-        if isinstance(causes, Causes):
-            is_own = jnp.arange(len(active))[:, None] >= len(active) - OWN_EVENTS
-            whole = change - causes.predict(jnp.where(is_own, causes.expected, active))
-            # The residual is shared out by variance, which is its posterior mean.
-            alone, total = (
-                inference.total(causes.base, causes.effects, on) for on in (active & is_own, active)
-            )
-            share = (alone.variance / total.variance)[:, 0]
-            foreseen = causes.predict(causes.expected & is_own)
-            own = alone.mean[:, 0] - foreseen + share * (change - total.mean[:, 0])
-        noise = (x.T.reshape(after.shape) for x in (whole, own))
-        logits = jnp.where(seen, log_odds, causes.logits)
-        step = self._finish(frames, view, logits, change, predicted)
-        return step, _Noise(self._acting(view, active), *noise)
+        return explained, step.posterior.noise
 
     def read_kinds(self, data: Trajectories) -> np.ndarray:
         require(
             data.num_objects == self.num_objects
-            and self.model.schema.columns(data) == self._columns.tolist()
-            and np.allclose(self.model.walls(data), self._walls),
+            and np.array_equal(self.model.schema.columns(data), self._columns)
+            and np.allclose(predictions.walls(self.model, data), self._walls),
             "the data has other objects, features or bounds than Learned was built for",
         )
-        return self.model.schema.kinds(data)
+        return self.model.schema.types(data)
 
-    def check(self, data: Trajectories, frames: np.ndarray) -> None:
+    def prepare(self, data: Trajectories) -> Trajectories:
+        return predictions.prepare(self.model, data, self.extrapolate)
+
+    def check(self, data: Trajectories, frames: np.ndarray, tolerated: float = 0.0) -> None:
         if not self.extrapolate:
-            self.model.check(data, frames)
+            mismatch.check_ranges(self.model, data, frames, self._walls, tolerated)
 
-    def _look(self, frames: Frames, action: Any, blocked: Any) -> _View:
-        model, (size, window, count, _) = self.model, frames.states.shape
-        present = frames.present.swapaxes(0, 1).reshape(window, -1)
-        states = frames.states[..., self._columns].swapaxes(0, 1).reshape(window, size * count, -1)
-        estimate, flight = (x[-1] for x in model.schema.tracker(states, present))
-        actions = jnp.zeros((size * count, 0))
-        if action is not None:
-            each = action.reshape(size, -1, action.shape[-1])
-            actions = jnp.broadcast_to(each, (size, count, each.shape[-1])).reshape(
-                size * count, -1
-            )
-        seen = model.schema.observe(
-            estimate,
-            flight,
-            frames.kinds.ravel(),
-            actions,
-            lambda lag: (states[-1 - lag], present[-1 - lag]),
+    def require_independence(self) -> None:
+        self._require_verdict("common_cause", "too_little_data", use="augmentation")
+
+    def _require_verdict(self, *ruled_out: str, use: str) -> None:
+        found = self.model.report.get("verdict")
+        require(
+            self.extrapolate or found not in ruled_out,
+            f"the model's verdict is {found}, which rules out {use}{_ANYWAY}",
         )
-        encoded = model.encoding.encode(seen, self._walls)
-        near = self._nearest(estimate, frames.present[:, -1], blocked)
-        row = jnp.arange(size * count)
-        senders = jnp.where(near == NOBODY, NOBODY, row // count * count + near)
-        direct = senders[: model.direct]
-        rows = jnp.concatenate([row[None], jnp.where(direct == NOBODY, row, direct)])
-        own, others = encoded.T[:, None], encoded.T[:, rows[1:]]
-        batch = Batch(own, others, direct != NOBODY, None, None, rows % count)
-        units = model.forecaster.units
-        causes, via = forecast.judge(model.networks, model.params, batch, senders, units)
-        return _View(seen.state, encoded, near, causes, via)
 
-    def _nearest(self, estimate: jax.Array, present: jax.Array, blocked: Any) -> jax.Array:
-        """`[C, M]`, nearest first."""
-        points = estimate.T[np.array(self.model.schema.layout.position, int)]
-        points = points.reshape(len(points), *present.shape)
-        squares = jnp.square(points[..., None] - points[..., None, :]).sum(0)
-        allowed = present[..., None] & present[:, None] & ~np.eye(self.num_objects, dtype=bool)
-        allowed &= squares <= self.model.support.reach**2
-        if blocked is not None:
-            allowed &= ~blocked.swapaxes(1, 2)
-        closeness = jnp.where(allowed, -squares, -jnp.inf).reshape(-1, self.num_objects)
-        closeness, near = jax.lax.top_k(closeness, self._candidates)
-        return jnp.where(jnp.isinf(closeness), NOBODY, near).T
+    def _window(self, frames: Frames, action: Array | None) -> Window:
+        size, count = frames.kinds.shape
+        each = jnp.zeros((size, 1, 0)) if action is None else action.reshape(size, -1, action.shape[-1])
+        actions = jnp.broadcast_to(each, (size, count, each.shape[-1]))
+        states = frames.states[..., self._columns]
+        return Window(states, frames.present, frames.kinds, actions, self._walls)
 
-    def _dense(self, view: _View, values: jax.Array) -> jax.Array:
-        """From `values [C, M]` of the first C candidates to `[B, N, N]`, with effects as rows."""
-        listed = view.near[: len(values), :, None] == jnp.arange(self.num_objects)
-        return (listed * values[..., None]).max(0).reshape(-1, self.num_objects, self.num_objects)
-
-    def _direct(self, view: _View) -> int:
-        return len(view.near) if view.via is None else view.via.shape[1]
-
-    def _acting(self, view: _View, active: jax.Array) -> jax.Array:
-        """The outside causes among `active [S, M]`, in an order that is the same in any scene."""
-        parents = self._dense(view, active[: self._direct(view)])
-        others = active[self._direct(view) : -OWN_EVENTS].T
-        return jnp.concatenate([parents, others.reshape(*parents.shape[:2], others.shape[1])], -1)
-
-    def _finish(
-        self, frames: Frames, view: _View, logits: jax.Array, change: jax.Array, mean: jax.Array
-    ) -> Step:
-        encoding, shape = self.model.encoding, frames.kinds.shape
-        edges, others = forecast.probabilities(view.causes, logits, self._direct(view), view.via)
-        moved = jnp.where(encoding.scale > 0, encoding.decode_change(view.encoded, change.T), 0)
-        state = (view.state + moved)[:, np.argsort(self._columns)].reshape(*shape, -1)
-        acted = jnp.full(shape, float(self.action_range is not None))
-        if self.action_range is not None and len(others):
-            acted = others[0].reshape(shape)
-        reward = None
-        if self.model.reward_model is not None:
-            objects = encoding.reward_inputs(view.encoded, mean.T).reshape(*shape, -1)
-            reward = self.model.reward_model.of_frames(objects.T, frames.present[:, -1].T)
-        graph = self._dense(view, edges).swapaxes(1, 2)
-        if encoding.steering is not None:
-            acted = jnp.maximum(acted, jnp.minimum(graph, acted[..., None]).max(1))
-        return Step(state, graph, acted * frames.present[:, -1], reward, jnp.zeros(shape[0], bool))
+    def _dense(self, senders: jax.Array, values: jax.Array) -> jax.Array:
+        """From `[B, N, K]` to `[B, cause, effect]`."""
+        listed = senders[:, None] == jnp.arange(self.num_objects)[:, None, None]
+        return (listed * values[:, None]).max(-1)

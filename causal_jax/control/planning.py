@@ -30,10 +30,11 @@ class Planner:
 
     def __call__(self, key: jax.Array, state: Any, last: Any = None) -> jax.Array:
         """The best plan `[moves, ...]` from `state [N, D]`, sought near the rest of `last`."""
-        return self._plan(key, state, last)
+        return self.search(key, state, last)[0]
 
     @functools.partial(jax.jit, static_argnums=0)
-    def _plan(self, key: jax.Array, state: Any, last: Any) -> jax.Array:
+    def search(self, key: jax.Array, state: Any, last: Any = None) -> tuple[jax.Array, jax.Array]:
+        """The same, and whether the plan's rollout stays within a learned model's training."""
         assert self.world.action_range is not None
         low, high = self.world.action_range
         best = jnp.broadcast_to((low + high) / 2, (self.moves, *low.shape))
@@ -42,7 +43,7 @@ class Planner:
             best = best.at[:-1].set(last[1:])
         frames = self.world.open(jnp.repeat(jnp.asarray(state)[None], self.samples, 0))
 
-        def refine(carry: tuple, key: jax.Array) -> tuple[tuple, None]:
+        def refine(carry: tuple, key: jax.Array) -> tuple[tuple, jax.Array]:
             (best, centre, spread), (plan_key, world_key) = carry, jax.random.split(key)
             noise = jax.random.normal(plan_key, (self.samples, *best.shape))
             plans = jnp.clip(centre + spread * noise, low, high).at[0].set(best)
@@ -51,8 +52,10 @@ class Planner:
             require_reward(result.rewards)
             returns = jnp.nan_to_num(result.rewards.sum(1), nan=-jnp.inf)
             returns = jnp.where(result.overflow, -jnp.inf, returns)
-            elite = plans[jax.lax.top_k(returns, max(2, self.samples // 8))[1]]
-            return (elite[0], elite.mean(0), (elite.std(0) + spread) / 2), None
+            ranked = jax.lax.top_k(returns, max(2, self.samples // 8))[1]
+            elite, valid = plans[ranked], result.valid[ranked[0], -1]
+            return (elite[0], elite.mean(0), (elite.std(0) + spread) / 2), valid
 
         start = best, best, jnp.broadcast_to((high - low) / 2, best.shape)
-        return jax.lax.scan(refine, start, jax.random.split(key, self.rounds))[0][0]
+        (best, _, _), valid = jax.lax.scan(refine, start, jax.random.split(key, self.rounds))
+        return best, valid[-1]

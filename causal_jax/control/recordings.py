@@ -55,8 +55,7 @@ def read(world: Dynamics, data: Trajectories, episode: int, since: Any = None) -
     if since is not None:
         steps = min([steps, *(frame for frame in breaks(data, episode) if frame > since)])
     require_room((steps, data.num_objects**2), 16, "this episode's graphs", "cut it shorter")
-    world.check(data, data.live & (np.arange(data.num_episodes) == episode)[:, None])
-    present = data.presence[episode, : steps + 1]
+    present = world.prepare(data.episode(episode, steps)).presence[0]
     states = np.where(present[..., None], data.states[episode, : steps + 1] - world.origin, 0)
     time = np.arange(steps + 1)[:, None]
     before = np.maximum.accumulate(np.where(present, time, -1))

@@ -20,6 +20,7 @@ class Rollout(NamedTuple):
     graphs: jax.Array  # [T, N, N]. Row is the cause, and the diagonal is false.
     rewards: jax.Array | None  # [T]
     overflow: jax.Array  # See `envs.Transition`.
+    valid: jax.Array  # [T], false from where a learned model was first far outside its training
 
 
 def rollout(
@@ -55,8 +56,8 @@ def run(world: Dynamics, key: jax.Array, frames: Frames, actions: Any, edits: An
         result = world.advance(jax.random.fold_in(key, time), frames, action, blocked)
         reward = world.score(frames, action, result.state, result.reward)
         state, present = frames.states[:, -1], frames.present[:, -1]
-        record = Rollout(state, present, result.edges >= 0.5, reward, result.overflow)
-        return frames.push(jnp.where(present[..., None], result.state, state), present), record
+        record = Rollout(state, present, result.edges >= 0.5, reward, result.overflow, result.valid)
+        return frames.push(jnp.where(present[..., None], result.state, state).astype(state.dtype), present), record
 
     steps = (actions if edits is None else edits.values).shape[1]
     last, records = jax.lax.scan(step, frames, jnp.arange(steps))
@@ -71,4 +72,5 @@ def close(records: Rollout, last: Frames) -> Rollout:
         states=jnp.concatenate([records.states, last.states[:, -1:]], 1),
         present=jnp.concatenate([records.present, last.present[:, -1:]], 1),
         overflow=records.overflow.any(1),
+        valid=jnp.cumsum(~records.valid, 1) == 0,
     )

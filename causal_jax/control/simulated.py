@@ -49,6 +49,7 @@ class Simulated(Dynamics):
             ),
             reward=result.reward,
             overflow=result.overflow,
+            valid=jnp.ones(len(frames.kinds), bool),
         )
 
     def explain(

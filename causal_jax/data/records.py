@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,16 +32,23 @@ def write_record(path: PathLike, record: Any, version: int, overwrite: bool) -> 
     write_arrays(path, {**arrays, "description": description.encode()}, version, overwrite)
 
 
-def read_record(path: PathLike, kind: type[Record], version: int) -> Record:
+def read_record(
+    path: PathLike,
+    kind: type[Record],
+    version: int,
+    name: str,
+    upgrade: Callable[[dict], dict] = dict,
+) -> Record:
+    """Reads what users know as a `name`. `upgrade` renews the fields of an earlier format."""
     arrays = read_arrays(path, version)
     try:
         fields = json.loads(
             arrays["description"].item(),
             object_hook=lambda item: arrays[item["$array"]] if [*item] == ["$array"] else item,
         )
-        return _build(kind, fields)
+        return _build(kind, upgrade(fields))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path} is not a causal_jax {kind.__name__.lower()}") from error
+        raise InputError(f"{path} is not a causal_jax {name}") from error
 
 
 def _build(kind: Any, value: Any) -> Any:

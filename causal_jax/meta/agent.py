@@ -90,7 +90,7 @@ class Agent:
 
     @classmethod
     def load(cls, folder: PathLike) -> "Agent":
-        return read_record(Path(folder) / FILE_NAME, cls, FORMAT_VERSION)
+        return read_record(Path(folder) / FILE_NAME, cls, FORMAT_VERSION, "agent")
 
 
 def train(

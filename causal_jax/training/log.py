@@ -1,10 +1,12 @@
 """The record of a run: its metrics, its progress bar, and where it resumes."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
+import numpy as np
 import tqdm.auto
 
 from causal_jax.training.checkpoints import Stage, Store
@@ -23,14 +25,12 @@ class Log:
     by starting over, and taking from `store` every chunk that was finished.
 
     Attributes:
-      total: the chunks in all stages, for a progress bar. None shows none.
+      total: the chunks known to come, for a progress bar. None shows none.
       store: where checkpoints go.
-      observe: called with the state after every chunk.
     """
 
     total: int | None = None
     store: Store | None = None
-    observe: Callable[[Any], None] | None = None
     stages: list[Stage] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -40,10 +40,18 @@ class Log:
             total=(self.total or 0) * CHUNK, unit=" updates", disable=hidden, leave=False
         )
 
+    def expect(self, chunks: int) -> None:
+        """Lengthens the progress bar."""
+        self.bar.total += chunks * CHUNK
+
     def begin(self, state: Any) -> tuple[Any, int]:
         """Opens the next stage, and returns the state to go on from and the chunks behind it."""
         leaves, structure = jax.tree.flatten(state)
         stage = self._saved.pop(0) if self._saved else Stage(leaves, [])
+        # A carry that has changed its layout since the checkpoint starts afresh. It comes last.
+        pairs = zip(stage.leaves, leaves, strict=False)
+        kept = list(itertools.takewhile(lambda pair: np.shape(pair[0]) == np.shape(pair[1]), pairs))
+        stage = stage._replace(leaves=[saved for saved, _ in kept] + leaves[len(kept) :])
         self.stages.append(stage)
         self.bar.update(CHUNK * len(stage.history))
         return jax.tree.unflatten(structure, stage.leaves), len(stage.history)
@@ -51,8 +59,6 @@ class Log:
     def record(self, state: Any, metrics: Metrics) -> None:
         self.stages[-1] = Stage(jax.tree.leaves(state), [*self.stages[-1].history, metrics])
         self.bar.update(CHUNK)
-        if self.observe:
-            self.observe(state)
         if self.store:
             self.store.save_if_due(self.stages)
         stop_if_abandoned()

@@ -46,13 +46,24 @@ class Trainer:
         return TrainState(params, jax.jit(self.optimizer.init)(params), carry)
 
     def run(
-        self, state: TrainState, chunks: Iterable[tuple[Any, Any]], log: Log | None = None
+        self,
+        state: TrainState,
+        chunks: Iterable[tuple[Any, Any]],
+        log: Log | None = None,
+        observe: Callable[[TrainState], None] | None = None,
     ) -> TrainState:
         """Trains on chunks of (batches `[U, ..., B]`, rates `[U]`), as one stage of `log`.
 
-        Rates may also be a dict, with rates for each top-level entry of the weights.
+        Rates may also be a dict, with rates for each top-level entry of the weights. `observe`
+        is called with the state after every chunk.
         """
         log = log or Log()
+
+        def record(state: TrainState, metrics: Metrics) -> None:
+            if observe:
+                observe(state)
+            log.record(state, metrics)
+
         state, done = log.begin(state)
         state, pending = spread(state, split=False), None
         # Drawing the finished chunks again leaves the host's randomness as an unbroken run would.
@@ -60,10 +71,10 @@ class Trainer:
             result = _scan(self)(state, spread(batches, split=True), rates)
             # Wait for the chunk before, so that the host prepares one while the device runs one.
             if pending is not None:
-                log.record(pending[0], _finite(pending[1]))
+                record(pending[0], _finite(pending[1]))
             state, pending = result[0], result
         if pending is not None:
-            log.record(pending[0], _finite(pending[1]))
+            record(pending[0], _finite(pending[1]))
         return jax.device_get(state)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from causal_jax.training.devices import round_batch
 from causal_jax.training.layers import Dense, draw_params
 from causal_jax.training.log import CHUNK, Log
-from causal_jax.training.loop import Trainer
+from causal_jax.training.loop import Trainer, TrainState
 from causal_jax.training.optimizers import ADAM, trapezoid
 
 _RATE, _BATCH = 1e-2, 256
@@ -25,12 +25,17 @@ def minimise(
     updates: int,
     rate: float,
     log: Log | None = None,
+    *,
+    carry: object = None,
+    observe: Callable[[TrainState], None] | None = None,
 ) -> Any:
     """The weights after Adam's updates. `draw()` gives the batches of a chunk."""
     trainer = Trainer(loss, ADAM)
     progress = np.linspace(0, 1, max(1, updates // CHUNK) * CHUNK, dtype=np.float32)
     chunks = ((draw(), rate * trapezoid(done)) for done in progress.reshape(-1, CHUNK))
-    return trainer.run(trainer.init(params), chunks, log).params
+    if log:
+        log.expect(len(progress) // CHUNK)
+    return trainer.run(trainer.init(params, carry), chunks, log, observe).params
 
 
 class Mlp(nn.Module):
@@ -79,9 +84,9 @@ def fit_mlp(
         return [table[rows].swapaxes(1, 2) for table in tables]
 
     params = draw_params(jax.eval_shape(network.init, jax.random.key(0), tables[0][:1].T), rng)
-    best, log = (np.inf, params), Log()
+    best = np.inf, params
 
-    def keep_best(state: Any) -> None:
+    def keep_best(state: TrainState) -> None:
         nonlocal best
         assert validation is not None
         weights = jax.device_get(state.params)
@@ -89,8 +94,8 @@ def fit_mlp(
         error = np.square(miss).sum()
         best = min(best, (error, weights), key=lambda pair: pair[0])
 
-    log.observe = keep_best if validation else None
-    params = minimise(_Squares(network), params, draw, updates, _RATE, log)
+    observe = keep_best if validation else None
+    params = minimise(_Squares(network), params, draw, updates, _RATE, observe=observe)
     return Regressor(network, best[1] if validation else params, *scales)
 
 

@@ -63,12 +63,12 @@ def test_a_table_a_folder_and_the_npz_give_the_same_edges(run, gas_model, fresh_
     for data in ("gas.npz", "gas.csv", "parts"):
         assert run(f"predict --model=model --data={data} --out=edges-{data}.csv") == 0
     header, *rows = read_csv("edges-gas.npz.csv")
-    assert header == ["episode", "step", "cause", "effect", "probability"]
+    assert header == ["episode", "step", "cause", "effect", "probability", "influence"]
     dense = (gas_model.predict(fresh_gas).edge_probs >= 0.5) & ~np.eye(15, dtype=bool)
     np.testing.assert_array_equal(np.array(rows)[:, :4].astype(int), np.argwhere(dense))
     assert read_csv("edges-parts.csv")[1:] == rows
     assert [row[:4] for row in read_csv("edges-gas.csv.csv")[1:]] == [
-        [f"take {e}", str(100 + 5 * int(t)), f"disc {i}", f"disc {j}"] for e, t, i, j, _ in rows
+        [f"take {e}", str(100 + 5 * int(t)), f"disc {i}", f"disc {j}"] for e, t, i, j, *_ in rows
     ]
 
 

@@ -1,0 +1,1 @@
+"""What a model says about data: scores, tests and the verdict."""

@@ -1,0 +1,228 @@
+"""Tests of a model's edges against other company: other senders, of whom the same could be true.
+
+A neighbour can improve a forecast without acting, by giving away the place, the time or the wind.
+So each held-out object keeps its own past and future, and is given company that gives away as much:
+
+- other times: the rest of its episode, moved in time. Places stay as they are.
+- other episodes: the rest of another episode, at the same step. That keeps any shared schedule.
+- other senders: others of its own frame, at the distances of another time. That keeps the wind.
+
+If objects do not interact, the real company is one more such draw, and predicts no better.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from causal_jax.data.trajectories import NOBODY
+from causal_jax.learn.corpus import Corpus
+from causal_jax.learn.table import Table, as_rows, concatenate, map_batches
+from causal_jax.model.encoding import Batch
+from causal_jax.model.gated import Gated
+from causal_jax.model.model import Model
+from causal_jax.model.smooth import Smooth
+from causal_jax.model.space import nearest
+
+_SHIFTS = (1, -1, 2, -2, 3, -3)  # In units of at most a seventh of an episode.
+_DRAWS = 3
+_LEAST_SHIFT, _LEAST_EPISODES = 32, 4
+_STRETCH = 32  # Steps. One object's stretch counts as one piece of evidence.
+
+
+class Estimate(NamedTuple):
+    value: float
+    standard_error: float
+
+    @property
+    def sigmas(self) -> float:
+        return self.value / self.standard_error if self.standard_error else 0.0
+
+    def pooled(self, other: "Estimate", share: float) -> "Estimate":
+        """With an independent estimate from a `share` of all the data, by Stouffer's method."""
+        sigmas = (1 - share) ** 0.5 * self.sigmas + share**0.5 * other.sigmas
+        error = float(np.hypot((1 - share) * self.standard_error, share * other.standard_error))
+        return Estimate(sigmas * error, error)
+
+
+@dataclasses.dataclass(frozen=True)
+class HeldOut:
+    """A model, with a table of frames that it was not trained on."""
+
+    model: Model
+    corpus: Corpus
+    table: Table
+
+    @functools.cached_property
+    def rows(self) -> np.ndarray:
+        """`[R]`, those with a recorded step."""
+        return np.flatnonzero(self.table.usable)
+
+    @functools.cached_property
+    def frames(self) -> np.ndarray:
+        """`[R, 3]`, the file, episode and step of each row."""
+        return self.table.frames[self.rows // self.table.crowd]
+
+    @functools.cached_property
+    def groups(self) -> dict[str, np.ndarray]:
+        """`[R]` each: three ways to group rows into pieces that may be independent."""
+        who = self.table.identities.ravel()[self.rows]
+        episode, stretch = _label(*self.frames.T[:2]), self.frames[:, 2] // _STRETCH
+        return {
+            "object_stretches": _label(episode, stretch, who),
+            "stretches": _label(episode, stretch),
+            "tracks": _label(episode, who),
+        }
+
+    def errors(self, causes: Gated | Smooth, table: Table) -> np.ndarray:
+        """`[R, D]`, encoded, of the forecast of one step."""
+        return table.map(functools.partial(_score, causes), self.rows)[1].T
+
+    def log_likelihood(self, causes: Gated | Smooth, table: Table) -> np.ndarray:
+        """`[R]`."""
+        return table.map(functools.partial(_score, causes), self.rows)[0]
+
+    def mean(self, values: np.ndarray) -> Estimate:
+        """Of `values [R]`, with the larger of the errors by object and stretch, and by stretch."""
+        centred = values - values.mean()
+        sums = (np.bincount(self.groups[by], centred) for by in ("object_stretches", "stretches"))
+        return Estimate(float(values.mean()), max(map(_norm, sums)) / len(values))
+
+    def gain(self, others: Sequence[np.ndarray]) -> Estimate | None:
+        """How much likelier the real company makes each number than `others`, each `[R]`.
+
+        The error is the spread among the draws of company, with rows summed over each kind of
+        group. At the finest, the real company counts among them, so one lucky event proves nothing.
+        A stretch in which some company is wildly wrong counts for less, whichever company that is.
+        """
+        if len(others) < 2:
+            return None
+        scores = np.stack([self._real, *others]).astype(float)
+        finest, variances = self.groups["object_stretches"], []
+        spread = np.var([np.bincount(finest, score) for score in scores], 0)
+        if spread.any():
+            scores /= np.maximum(1, spread / np.median(spread[spread > 1e-3 * spread.mean()]))[finest] ** 0.5
+        for name, group in self.groups.items():
+            sums = np.stack([np.bincount(group, score) for score in scores])
+            variances.append(sums[name != "object_stretches" :].var(0, ddof=1).sum())
+        error = (max(variances) * (1 + 1 / len(others))) ** 0.5
+        return Estimate(float((scores[0] - scores[1:]).mean()), float(error / len(self.rows)))
+
+    def other_times(self) -> Estimate | None:
+        return self.gain([self._with_company(frames) for frames in self._shifted_frames])
+
+    def other_episodes(self, rng: np.random.Generator) -> Estimate | None:
+        lives = [self.corpus.cleaned(file).live for file in np.unique(self.table.frames[:, 0])]
+        if min(live.any(1).sum() for live in lives) < _LEAST_EPISODES:
+            return None
+        draws = np.repeat(self.table.frames[None], _DRAWS, 0)
+        for live, file in zip(lives, np.unique(self.table.frames[:, 0]), strict=True):
+            for episode in np.unique(self.table.frames[self.table.frames[:, 0] == file, 1]):
+                mine = (self.table.frames[:, :2] == [file, episode]).all(1)
+                # The same few others throughout, for as long as each lasts.
+                order = rng.permutation(np.delete(np.arange(len(live)), episode))[: 8 * _DRAWS]
+                there = live[order][:, self.table.frames[mine, 2]]
+                rank = np.argsort(~there, axis=0, kind="stable")[:_DRAWS]
+                draws[:, mine, 1] = np.where(np.take_along_axis(there, rank, 0), order[rank], episode)
+        return self.gain([self._with_company(frames) for frames in draws])
+
+    def other_senders(self, rng: np.random.Generator) -> Estimate | None:
+        table, crowd = self.table, self.table.crowd
+        ready, scores = table.ready.reshape(-1, crowd), []
+        for frames in self._shifted_frames[:_DRAWS] or [rng.permutation(table.frames)] * _DRAWS:
+            # Each object takes the others in a random ring, which starts after itself.
+            ring = np.argsort(np.where(ready, rng.random(ready.shape), 2), axis=1)
+            count, turn = ready.sum(1).clip(1)[:, None, None], np.argsort(ring, axis=1)[..., None]
+            ahead = (turn + 1 + np.arange(table.candidates)) % count
+            places = np.take_along_axis(ring[:, None], ahead, 2).reshape(table.senders.shape)
+            senders = np.where(table.senders == NOBODY, NOBODY, as_rows(places, crowd))
+            strangers, donor = table.with_senders(senders), self._read(frames, table.candidates)
+
+            def batch(rows: np.ndarray, strangers: Table = strangers, donor: Table = donor) -> Batch:
+                found, theirs = strangers.batch(rows), np.where(donor.ready[rows], rows, rows - rows % crowd)
+                listed = (donor.senders[theirs] != NOBODY)[..., None]
+                offsets = np.where(listed, donor.offsets(theirs), table.offsets(rows))
+                moved = found.senders._replace(position=found.own.position + offsets.T)
+                return dataclasses.replace(found, senders=moved)
+
+            score = functools.partial(_score, self.model.causes)
+            scores.append(map_batches(score, map(batch, table.tiles(self.rows)), len(self.rows))[0])
+        return self.gain(scores)
+
+    @functools.cached_property
+    def _real(self) -> np.ndarray:
+        return self.log_likelihood(self.model.causes, self.table)
+
+    @functools.cached_property
+    def _shifted_frames(self) -> list[np.ndarray]:
+        """The table's frames, moved round their episodes. Empty if those are too short."""
+        frames, encoding = self.table.frames, self.model.encoding
+        # Long enough to pass a few neighbours, and short enough to keep slow changes of the scene.
+        wanted = max(_LEAST_SHIFT, int(3 * encoding.length / encoding.stride))
+        draws = np.repeat(frames[None], len(_SHIFTS), 0)
+        for file in np.unique(frames[:, 0]):
+            live = self.corpus.cleaned(file).live
+            for episode in np.unique(frames[frames[:, 0] == file, 1]):
+                mine, steps = (frames[:, :2] == [file, episode]).all(1), np.flatnonzero(live[episode])
+                if len(steps):
+                    shifts = min(wanted, len(steps) // (len(_SHIFTS) + 1)) * np.array(_SHIFTS)[:, None]
+                    draws[:, mine, 2] = steps[(np.searchsorted(steps, frames[mine, 2]) + shifts) % len(steps)]
+        return list(draws) if (draws != frames).any(-1).mean() > 0.5 else []
+
+    def _read(self, frames: np.ndarray, candidates: int) -> Table:
+        sample = self.corpus.read(self.model.schema, frames, candidates, targets=False)
+        return Table.encode(sample, self.model.schema, self.model.encoding)
+
+    def _with_company(self, frames: np.ndarray) -> np.ndarray:
+        """`[R]`, the log-likelihood of each row among the objects of other `frames [F, 3]`."""
+        table, other = self.table, self._read(frames, 0)
+        scene = (*table.identities.shape, len(table.period))
+        near = nearest(
+            np.reshape(other.nodes.position, scene),
+            other.ready.reshape(scene[:2]),
+            table.candidates,
+            table.period,
+            queries=np.reshape(table.nodes.position, scene),
+            itself=_find(table.identities, other.identities),
+        )
+        senders = as_rows(near.reshape(table.senders.shape), table.crowd)
+        both = dataclasses.replace(
+            table,
+            nodes=concatenate([table.nodes, other.nodes]),
+            senders=np.where(senders == NOBODY, NOBODY, senders + len(senders)),
+        )
+        return self.log_likelihood(self.model.causes, within_reach(self.model, both))
+
+
+def within_reach(model: Model, table: Table) -> Table:
+    """The table without the senders that the model's step would leave out."""
+    distance = np.linalg.norm(table.offsets(np.arange(len(table.senders))), axis=-1)
+    far = distance * model.encoding.length > model.support.reach
+    return table.with_senders(np.where(far, NOBODY, table.senders))
+
+
+@jax.jit
+def _score(causes: Gated | Smooth, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    """The log-likelihood `[B]` and the errors `[D, B]`, in one program to save compiling two."""
+    found = causes(batch)
+    return causes.log_likelihood(batch), -found.predict(found.expected) + batch.change
+
+
+def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """For each of `wanted [F, N]`, its first place in the same frame of `among`, or `NOBODY`."""
+    offset = np.arange(len(wanted))[:, None] * (max(wanted.max(), among.max()) + 1)
+    keys, first = np.unique(among + offset, return_index=True)
+    index = np.searchsorted(keys, wanted + offset).clip(max=len(keys) - 1)
+    return np.where(keys[index] == wanted + offset, first[index] % among.shape[1], NOBODY)
+
+
+def _label(*columns: np.ndarray) -> np.ndarray:
+    keys = np.ravel_multi_index(columns, [int(column.max(initial=0)) + 1 for column in columns])
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _norm(values: np.ndarray) -> float:
+    return float(np.linalg.norm(values))

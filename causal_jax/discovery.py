@@ -1,0 +1,140 @@
+"""The main job: from trajectories to a model and its report."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from causal_jax.analysis import evaluation, verdict
+from causal_jax.analysis.selection import select
+from causal_jax.data.errors import require
+from causal_jax.data.outputs import PathLike
+from causal_jax.data.trajectories import Trajectories
+from causal_jax.learn.config import DiscoverConfig
+from causal_jax.learn.corpus import digest, open_corpus
+from causal_jax.learn.parts import Parts
+from causal_jax.learn.run import Fit, Run
+from causal_jax.model.gated import Gated
+from causal_jax.model.model import Model
+from causal_jax.model.observations import LAGS
+from causal_jax.model.smooth import HORIZONS
+from causal_jax.thesis.variants import choose_parts
+from causal_jax.training.checkpoints import Checkpoints, open_store
+from causal_jax.training.devices import host_rng
+from causal_jax.training.identity import fingerprint
+from causal_jax.training.log import Log
+
+_REPORTED_OBJECTS = 300_000
+
+
+def discover(
+    data: Trajectories | Sequence[Trajectories],
+    key: jax.Array,
+    config: DiscoverConfig | None = None,
+    *,
+    parts: Parts | None = None,
+    progress: bool = False,
+    checkpoints: PathLike | Checkpoints | None = None,
+    observe: Callable[[Model], None] | None = None,
+) -> Model:
+    """Learns who acts on whom at every step, and a world model that obeys that graph.
+
+    Args:
+      data: trajectories, or a sequence of them such as a folder of files. Any true graphs in them
+        are used only to score the finished model.
+      key: the only source of randomness.
+      config: settings. The defaults are meant for any data.
+      parts: networks, objective, sampler and schedule in place of the default ones.
+      progress: whether to show a progress bar.
+      checkpoints: a folder in which the run saves itself. The same call resumes from it.
+      observe: called with the model so far, after every 50 updates of the gated causes.
+
+    Returns:
+      The model. Its `report` holds the figures on held-out data, and the verdict.
+    """
+    start, config = time.perf_counter(), config or DiscoverConfig()
+    require(
+        parts is None or config.variant == "default",
+        f"give either parts or the variant {config.variant!r}, not both",
+    )
+    used, rng = choose_parts(config, parts), host_rng(key)
+    files = [data] if isinstance(data, Trajectories) else data
+    store = None
+    if checkpoints is not None:
+        identity = {"parts": fingerprint(parts) if parts else "None"}
+        store = open_store(checkpoints, key, config, digest(files, used.learner.sees_truth), **identity)
+    # The weights in a checkpoint of 0.2.0 expect every feature as it stands.
+    raw = used.learner.raw or (store is not None and store.made_by == "0.2.0")
+    corpus = open_corpus(files, config, rng, raw=raw)
+    with Log(0 if progress else None, store) as log:
+        run = Run(corpus, config, used, rng, log, observe)
+        model = _conclude(run, *select(run, used.learner(run)))
+    seconds = round(time.perf_counter() - start, 1)
+    return model.replace(parts=parts, report={**model.report, "seconds": seconds})
+
+
+def _conclude(run: Run, fit: Fit, evidence: verdict.Evidence | None) -> Model:
+    """The model that agrees with the verdict, with its report."""
+    (found, figures), model, corpus = verdict.judge(run, evidence), fit.model, run.corpus
+    if not found.has_edges and run.parts.learner.selects:
+        model = model.replace(causes=fit.alone, has_edges=False)
+    if evidence is not None:
+        errors = evidence.error if model.has_edges else evidence.error_alone
+        change = evidence.held_out.table.change[evidence.held_out.rows]
+        share = errors / (float(np.square(change, dtype=float).mean()) or 1.0)
+        model = model.replace(support=model.support.replace(error=share))
+    tests = corpus.tests(_REPORTED_OBJECTS)
+    report = {
+        "verdict": found.name,
+        "explanation": found.explanation,
+        "evidence": figures,
+        **evaluation.summarise(model, zip(corpus.files, tests, strict=True)),
+        "chosen": _choices(model),
+        "set_aside": {**corpus.set_aside, "velocities": [model.schema.names[i] for i in model.schema.derived]},
+        "candidates": model.causes.candidates,
+        "chains": model.chains,
+        "train_transitions": sum(int(train.sum()) for train in corpus.train),
+        "held_out_transitions": sum(int(test.sum()) for test in tests),
+        "held_out": _spans(corpus.held_out),
+    }
+    return model.replace(report=report)
+
+
+def _choices(model: Model) -> dict[str, object]:
+    """What the data chose, in the user's names and units."""
+    schema, space, causes = model.schema, model.schema.space, model.causes
+    names = [schema.names[i] for i in schema.modelled]
+    axes = schema.layout.position
+    chosen: dict[str, object] = {
+        "causes": type(causes).__name__.lower(),
+        "space": space.kind,
+        "position": [names[i] for i in axes],
+        "periods": {names[i]: float(space.period[i]) for i in axes if space.period[i]},
+        "angles": {names[i]: "degrees" if space.period[i] == 360 else "radians" for i in space.angles},
+    }
+    if isinstance(causes, Gated):
+        return chosen | {
+            "walls": [names[i] for i, walled in zip(axes, space.walled, strict=True) if walled],
+            "chains": model.chains,
+            "steering": model.encoding.steering is not None,
+            "contact": causes.contact and causes.contact * model.encoding.length,
+        }
+    return chosen | {
+        "lags": [lag for lag in LAGS if lag <= schema.lookback],
+        "horizons": np.array(HORIZONS)[causes.scales.horizons > 0].tolist(),
+        "map": bool(causes.scales.own[1, -1]),
+        "threshold": causes.scales.threshold,
+    }
+
+
+def _spans(masks: list[np.ndarray]) -> list[list[int]]:
+    """[episode, first step, step after the last] of each held-out stretch, across all files."""
+    rows = (row for mask in masks for row in mask)
+    return [
+        [episode, *span]
+        for episode, row in enumerate(rows)
+        for span in np.flatnonzero(np.diff(row, prepend=False, append=False))
+        .reshape(-1, 2)
+        .tolist()
+    ]

@@ -1,0 +1,1 @@
+"""How a model is fitted, and how its parts are chosen."""

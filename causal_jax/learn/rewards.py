@@ -1,0 +1,47 @@
+"""Fits the reward of a step to its objects."""
+
+import functools
+
+import jax
+import numpy as np
+
+from causal_jax.learn.run import Run
+from causal_jax.learn.table import Table
+from causal_jax.model.rewards import RewardModel, RewardNetwork, reward_inputs
+from causal_jax.training.devices import round_batch
+from causal_jax.training.layers import Params, init_params
+from causal_jax.training.log import CHUNK
+from causal_jax.training.regression import minimise
+
+_RATE, _OBJECTS_IN_BATCH = 6e-3, 512
+_SHRINKAGE = 0.003  # An object with no say in the reward must add nothing, however many there are.
+
+
+def fit_rewards(run: Run, table: Table) -> RewardModel | None:
+    """None unless every file has rewards."""
+    found = []
+    for file, data in enumerate(run.corpus.files):
+        if data.rewards is None:
+            return None
+        found.append(data.rewards[tuple(table.frames[table.frames[:, 0] == file, 1:].T)])
+    rewards, present = np.concatenate(found), table.ready.reshape(-1, table.crowd)
+    objects = reward_inputs(table.nodes, table.change).reshape(*present.shape, -1)
+    centre, spread = float(rewards.mean()), float(rewards.std())
+    weight, target = float(present.sum(1).mean()) ** -0.5, (rewards - centre) / (spread or 1)
+    size, known = round_batch(_OBJECTS_IN_BATCH / table.crowd), np.flatnonzero(present.any(1))
+
+    def draw() -> tuple:
+        frames = run.rng.choice(known, (CHUNK, size))
+        weights = np.float32(weight) * present[frames].swapaxes(1, 2)
+        return objects[frames].swapaxes(1, 3), weights, target[frames]
+
+    init = functools.partial(RewardNetwork().init, objects=objects[:1].T, weight=present[:1].T)
+    params = minimise(_loss, init_params(init, run.rng), draw, run.config.updates // 3, _RATE, run.log)
+    return RewardModel(params, centre, spread, weight)
+
+
+def _loss(params: Params, carry: None, batch: tuple) -> tuple[jax.Array, tuple]:
+    objects, weight, target = batch
+    guess, size = RewardNetwork().apply(params, objects, weight)
+    loss = ((guess - target) ** 2).mean()
+    return loss + _SHRINKAGE * size, (carry, {"reward_loss": loss})

@@ -1,0 +1,256 @@
+"""Fits smooth causes, and chooses their lags, map, horizons and threshold on held-out blocks.
+
+The object's own past and place come first, so that a message has to add something to them.
+Without the past, a follower looks like a cause of its leader, since it remembers what the leader
+did. Without the place, any neighbour helps by giving the place away.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from causal_jax.learn import scaling
+from causal_jax.learn.corpus import list_frames
+from causal_jax.learn.run import Fit, Run
+from causal_jax.learn.table import Table
+from causal_jax.model import smooth
+from causal_jax.model.encoding import Batch
+from causal_jax.model.model import Model
+from causal_jax.model.observations import LAGS
+from causal_jax.model.smooth import HORIZONS, Scales, Smooth, mix
+from causal_jax.training import log as logs
+from causal_jax.training.devices import round_batch
+from causal_jax.training.layers import Params, init_params, length
+from causal_jax.training.log import CHUNK
+from causal_jax.training.regression import minimise
+
+import os
+_E = lambda n, d: float(os.environ.get(n, d))
+_CANDIDATES = 20
+_PAIRS_IN_BATCH = 3072
+_VALIDATED_OBJECTS = 10_000
+_EVERY = 6  # One block of time in so many is kept for the choices.
+_RATE = _E("RATE", 6e-3)
+_SHRINKAGE = _E("SHRINK", 0.01)  # In nats, for each unit of a message's length.
+_PRIOR = _E("PRIOR", 3)  # On the squared weights, against the whole of the data.
+_TRIAL, _FULL = 0.1, 0.6  # Shares of the updates, for a choice and for a network.
+_LARGE = 60_000  # Object-steps, from which all updates are used.
+_BLOCKS = 16
+_LEFT_OUT = (0.3, 0.15, 0.08, 0.04, 0.02)
+_LOOKBACKS = (32, 8, 2)
+_KEPT_GAIN = 0.95  # The share of the messages' gain that the edges must keep.
+_WAVE_GAIN = 0.5
+
+
+class _Data(NamedTuple):
+    """A table, with the rows to train on and those to choose by."""
+
+    table: Table
+    train: np.ndarray
+    validation: np.ndarray
+
+    def looking_back(self, lookback: int) -> "_Data":
+        nodes = self.table.nodes
+        nodes = nodes._replace(known=nodes.known * (np.array(LAGS) <= lookback))
+        return self._replace(table=dataclasses.replace(self.table, nodes=nodes))
+
+    def alone(self) -> "_Data":
+        return self._replace(table=self.table.with_senders(self.table.senders[:, :0]))
+
+
+def fit_smooth(run: Run, model: Model) -> Fit | None:
+    """The same model with smooth causes. None if there is too little data to choose anything."""
+    schema = model.schema.replace(lookback=LAGS[-1])
+    data = _tabulate(run, model.replace(schema=schema))
+    if not len(data.train) or not len(data.validation):
+        return None
+    start = _initialise(run, model, data)
+    alone, lookback = _fit_own(run, start, data.alone())
+    data = data.looking_back(lookback)
+    stages = len(run.log.stages)
+    causes = _fit_messages(run, alone, data)
+    causes = _replace_scales(causes, threshold=_choose_threshold(causes, data))
+    reach = scaling.measure_reach(data.table, model.encoding)
+    model = model.replace(
+        schema=schema.replace(lookback=lookback),
+        support=model.support.replace(reach=reach),
+        causes=causes,
+        curves=logs.curves(run.log.stages[stages:]),
+    )
+    return Fit(model, alone.replace(scales=causes.scales))
+
+
+def _tabulate(run: Run, model: Model) -> _Data:
+    corpus, schema = run.corpus, model.schema
+    count = min(run.config.candidates or _CANDIDATES, corpus.crowd - 1)
+    total = len(list_frames(corpus.train))
+    size, phase = int(np.clip(total // (5 * _EVERY), 8, 100)), run.rng.integers(_EVERY)
+    chosen = [
+        train & ((train.cumsum().reshape(train.shape) // size + phase + file) % _EVERY == 0)
+        for file, train in enumerate(corpus.train)
+    ]
+    frames = corpus.draw(schema, count, run.rng)
+    table = Table.encode(corpus.read(schema, frames, count, corpus.train), schema, model.encoding)
+    # No horizon may reach from one side into the other.
+    later = np.zeros((len(frames), HORIZONS[-1]), bool)
+    for file, mask in enumerate(chosen):
+        _, episode, step = frames[frames[:, 0] == file].T
+        steps = (step[:, None] + np.arange(HORIZONS[-1])).clip(max=mask.shape[1] - 1)
+        later[frames[:, 0] == file] = mask[episode[:, None], steps]
+    same = np.logical_and.accumulate(later == later[:, :1], 1)[:, np.array(HORIZONS) - 1]
+    table = dataclasses.replace(table, recorded=table.recorded & same.repeat(table.crowd, 0))
+    validates = later[:, 0].repeat(table.crowd)
+    validation = run.rng.permutation(np.flatnonzero(table.usable & validates))
+    train = np.flatnonzero(table.usable & ~validates)
+    return _Data(table, train, np.sort(validation[:_VALIDATED_OBJECTS]))
+
+
+def _initialise(run: Run, model: Model, data: _Data) -> Smooth:
+    shape, table = scaling.network_shape(model.schema, model.encoding), data.table
+    rows = run.rng.choice(data.train, 4096)
+    own, pairs, valid, future, recorded = table.map(functools.partial(_features, shape), rows)
+
+    def standardiser(values: np.ndarray) -> np.ndarray:
+        values = values if values.size else np.zeros((len(values), 1))
+        spread = values.std(1)
+        return np.stack([values.mean(1), 1 / np.where(spread > 1e-5, spread, np.inf)])
+
+    size = _root_mean_square(future, recorded)
+    scales = Scales(
+        own=standardiser(own[:, 0]),
+        pairs=standardiser(pairs[:, valid]),
+        future=size,
+        spread=np.ones_like(size),
+        horizons=np.full(len(HORIZONS), 1 / len(HORIZONS)),
+        threshold=1.0,
+    )
+    causes = Smooth({}, jax.tree.map(np.float32, scales), shape, int(_E("WIDTH", run.config.width)), table.candidates)
+    params = {
+        name: init_params(functools.partial(causes.networks[name].init, x=x[..., :1]), run.rng)
+        for name, x in (("own", own), ("pairs", pairs))
+    }
+    return causes.replace(params=params)
+
+
+def _fit_own(run: Run, start: Smooth, data: _Data) -> tuple[Smooth, int]:
+    """The best model without messages, and its longest lag."""
+
+    def attempt(lookback: int, waves: float) -> tuple[float, Smooth, int]:
+        gain = np.array(start.scales.own)
+        gain[1, -smooth.WAVE_FEATURES :] = waves
+        shown = data.looking_back(lookback)
+        causes = _train(run, _replace_scales(start, own=gain), shown, _TRIAL)
+        return float(_validate(causes, shown).fit.mean()), causes, lookback
+
+    tried = [attempt(_LOOKBACKS[0], waves) for waves in (0, _WAVE_GAIN)]
+    waves = _WAVE_GAIN * (tried[1][0] > tried[0][0])
+    tried += [attempt(lookback, waves) for lookback in _LOOKBACKS[1:]]
+    _, causes, lookback = max(tried, key=lambda result: result[0])
+    data = data.looking_back(lookback)
+    causes = _train(run, causes, data, _FULL)
+    found = _validate(causes, data)
+    return _replace_scales(causes, spread=_root_mean_square(found.error, found.recorded)), lookback
+
+
+def _fit_messages(run: Run, alone: Smooth, data: _Data) -> Smooth:
+    """Adds messages. The own network goes on learning, and so hands back what was theirs."""
+    # With no shrinkage yet, which would silence them before they had learned anything.
+    pilot = _train(run, alone, data, _TRIAL)
+    differences = _validate(pilot, data).fit - _validate(pilot, data, np.inf).fit
+    blocks = np.stack([part.sum(1) for part in np.array_split(differences, _BLOCKS, 1)])
+    gains, errors = blocks.mean(0), blocks.std(0, ddof=1) / _BLOCKS**0.5
+    if os.environ.get("DBG"): print("gains", np.round(differences.mean(1), 4), np.round(gains/(errors+1e-9),1), flush=True)
+    # The shortest horizons that show the influence place it best in time.
+    chosen = (gains >= gains.max() / 4) & (gains > 2 * errors)
+    chosen = chosen & (np.cumsum(chosen) <= 2) if (gains > 3 * errors).any() else np.array(HORIZONS) <= 4
+    pilot = _replace_scales(pilot, horizons=np.float32(chosen / chosen.sum()))
+    return _train(run, pilot, data, _FULL, _SHRINKAGE)
+
+
+def _train(run: Run, causes: Smooth, data: _Data, share: float, shrinkage: float = 0.0) -> Smooth:
+    """Takes a `share` of the updates, or less on small data."""
+    table, count = data.table, len(data.train)
+    size = round_batch(min(run.config.batch_size, _PAIRS_IN_BATCH / max(1, table.candidates)))
+    updates = int(share * run.config.updates * np.clip(count / _LARGE, _E("LEAST", 0.4), 1))
+
+    def draw() -> Batch:
+        return table.batch(run.rng.choice(data.train, (CHUNK, size)))
+
+    carry = causes.replace(params={}), np.float32([_PRIOR / count, shrinkage])
+    trained = {name: causes.params[name] for name in ("own", "pairs")[: 1 + bool(table.candidates)]}
+    params = minimise(_loss, trained, draw, updates, _RATE, run.log, carry=carry)
+    return causes.replace(params={**causes.params, **params})
+
+
+def _loss(params: Params, carry: tuple[Smooth, jax.Array], batch: Batch) -> tuple[jax.Array, tuple]:
+    causes, (decay, shrinkage) = carry[0].replace(params=params), carry[1]
+    # The next frame is always trained, since every forecast is made of it.
+    weights = jnp.asarray(causes.scales.horizons).at[0].max(1 / len(HORIZONS))
+    (mean, variance), penalty = causes.own(batch), decay * optax.tree.norm(params, squared=True)
+    if len(batch.valid):
+        messages = mix(*causes.messages(batch))
+        mean += messages.sum(-2)
+        penalty += shrinkage * _replace_scales(causes, horizons=weights).influence(messages).sum(0).mean()
+    loss = -(weights[:, None] * causes.fit(batch, mean, variance)).sum(0).mean()
+    return loss + penalty, (carry, {"dynamics_loss": loss})
+
+
+def _choose_threshold(causes: Smooth, data: _Data) -> float:
+    """The largest that keeps nearly all of the messages' held-out gain."""
+
+    def score(threshold: float) -> float:
+        return float(causes.scales.horizons @ _validate(causes, data, threshold).fit.mean(1))
+
+    sizes = np.sort(_validate(causes, data).influence, axis=None)
+    # Each option leaves out a given share of the summed squares.
+    left_out = np.cumsum(np.square(sizes, dtype=float))
+    options = sizes[np.searchsorted(left_out, left_out[-1] * np.array(_LEFT_OUT))].tolist()
+    best, worst = score(0.0), score(np.inf)
+    enough = (x for x in options if score(x) - worst >= _KEPT_GAIN * (best - worst))
+    return next(enough, options[-1])
+
+
+class _Validation(NamedTuple):
+    fit: np.ndarray  # [H, R], the log-likelihood
+    error: np.ndarray  # [H, D, R]
+    recorded: np.ndarray  # [H, R]
+    influence: np.ndarray  # [K, R]
+
+
+def _validate(causes: Smooth, data: _Data, threshold: float = 0.0) -> _Validation:
+    """On the validation rows, with the senders whose influence reaches `threshold`."""
+    return _Validation(*data.table.map(functools.partial(_score, causes, threshold), data.validation))
+
+
+@jax.jit
+def _score(causes: Smooth, threshold: float, batch: Batch) -> tuple:
+    (mean, variance), influence = causes.own(batch), 0.0 * batch.valid
+    if len(batch.valid):
+        values, weights = causes.messages(batch)
+        influence = causes.influence(mix(values, weights))
+        mean += mix(values, weights * (influence >= threshold)).sum(-2)
+    return causes.fit(batch, mean, variance), causes.targets(batch) - mean, batch.recorded, influence
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _features(shape: smooth.Shape, batch: Batch) -> tuple:
+    future = smooth.turn_change(shape, batch.future.swapaxes(0, 1), batch.own.heading[:, 0])
+    own, pairs = smooth.own_features(shape, batch.own), smooth.pair_features(shape, batch)
+    return own, pairs, batch.valid, future.swapaxes(0, 1), batch.recorded
+
+
+def _root_mean_square(values: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+    """`[H, D]` of `values [H, D, R]` where `recorded [H, R]`, with the largest hundredth cut down."""
+    values = abs(values) * recorded[:, None]
+    values = np.minimum(values, np.quantile(values, 0.995, axis=-1, keepdims=True))
+    size = np.sqrt(np.square(values).sum(-1) / recorded.sum(-1, keepdims=True).clip(1))
+    return np.maximum(size, 0.02).astype(np.float32)
+
+
+def _replace_scales(causes: Smooth, **changes: object) -> Smooth:
+    return causes.replace(scales=causes.scales.replace(**changes))

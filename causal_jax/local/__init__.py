@@ -1,1 +1,0 @@
-"""Local representations: g, f, the ways to train them, and their scores."""

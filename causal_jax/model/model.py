@@ -1,0 +1,279 @@
+"""A learned model, and the one step that serves prediction, what-if questions and planning."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.data.trajectories import NOBODY, Trajectories
+from causal_jax.model import chains, predictions
+from causal_jax.model.causes import Causes, Weighted
+from causal_jax.model.encoding import Encoding, Nodes, gather
+from causal_jax.model.gated import Gated
+from causal_jax.model.networks import OWN_EVENTS
+from causal_jax.model.observations import Observations, changes, observe
+from causal_jax.model.rewards import RewardModel
+from causal_jax.model.schema import Outcome, Schema, Window
+from causal_jax.model.smooth import Smooth
+from causal_jax.model.space import nearest_on_device
+from causal_jax.model.support import Support
+from causal_jax.training.layers import Array, length
+
+if TYPE_CHECKING:
+    from causal_jax.learn.config import DiscoverConfig
+    from causal_jax.learn.parts import Parts
+
+
+class Noise(NamedTuple):
+    """What a recorded step holds beyond the forecast, encoded: `[B, N, ...]` each."""
+
+    causes: jax.Array  # Which objects, action and walls acted.
+    whole: jax.Array  # All of it, the errors of those causes' effects included.
+    own: jax.Array  # The part that would have come whatever else had happened.
+
+
+class Posterior(NamedTuple):
+    """A step once its outcome is known."""
+
+    edge_probs: jax.Array  # [B, N, K]
+    action_probs: jax.Array  # [B, N]
+    noise: Noise
+    change: jax.Array  # [B, N, D], encoded
+    error: jax.Array  # [B, N, D], encoded
+    known: jax.Array  # [B, N], whether the object was seen before and after
+
+
+class Step(NamedTuple):
+    """One step of B scenes. Only `posterior` depends on anything after the window.
+
+    Attributes:
+      change: `[B, N, D]`, from the last frame to the next, in the user's units.
+      senders: `[B, N, K]`, each object's candidate parents, padded with `NOBODY`.
+      edge_probs: `[B, N, K]`, that each acts on it.
+      influence: `[B, N, K]`, how far each moves its forecast.
+      action_probs: `[B, N]`, that the action affects it.
+      in_range: `[B, N]`, false for a state far outside training.
+      reward: `[B]`, or None without rewards.
+      posterior: None without an outcome.
+    """
+
+    change: jax.Array
+    senders: jax.Array
+    edge_probs: jax.Array
+    influence: jax.Array
+    action_probs: jax.Array
+    in_range: jax.Array
+    reward: jax.Array | None
+    posterior: Posterior | None
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["schema", "encoding", "support", "causes", "reward_model"],
+    meta_fields=["has_edges"],
+    drop_fields=["config", "parts", "report", "curves"],
+)
+@dataclasses.dataclass(frozen=True, repr=False)
+class Model:
+    """g and f, as `discover` returns them. It is a pytree of all that a step needs.
+
+    Attributes:
+      schema, encoding, support: how data is read, scaled and checked.
+      causes: the kind of cause that the data chose, with its weights.
+      reward_model: None if the data had no rewards.
+      has_edges: false if the verdict rules edges out. Each object then moves by itself.
+      config: the settings of the run.
+      parts: the user's own parts, if any.
+      report: figures on held-out data, and the verdict.
+      curves: each training metric, once for every 50 updates.
+    """
+
+    schema: Schema
+    encoding: Encoding
+    support: Support
+    causes: Gated | Smooth
+    reward_model: RewardModel | None = None
+    has_edges: bool = True
+    config: "DiscoverConfig | None" = None
+    parts: "Parts | None" = None
+    report: dict = dataclasses.field(default_factory=dict)
+    curves: dict = dataclasses.field(default_factory=dict)
+
+    def step(
+        self,
+        window: Window,
+        graph: Array | None = None,
+        *,
+        blocked: Array | None = None,
+        outcome: Outcome | None = None,
+        noise: Noise | None = None,
+    ) -> Step:
+        """g, and f under the edges that g gives 0.5 or more. It is pure.
+
+        Args:
+          window: the frames so far. It has at least `schema.window` of them, present or not.
+          graph: `[B, N, K]`, each object's parents in place of g's, nearest first and padded with
+            `NOBODY`. The change is exactly constant in all other objects.
+          blocked: `[B, cause, effect]`, edges to leave out, if the window has no candidates.
+          outcome: the next frame, to infer what caused it.
+          noise: from such an inference, to replay under it.
+        """
+        chex.assert_rank([window.states, window.present, window.action], [4, 3, 3])
+        window = jax.tree.map(jnp.asarray, window)
+        seen, scene = observe(self.schema, window), window.types.shape
+        nodes = self.encoding.encode(seen, window.walls)
+        near = window.candidates if graph is None else graph
+        if near is None:
+            near = self._neighbours(window, seen, nodes, blocked)
+        senders, causes = self._judge(seen, nodes, jnp.asarray(near))
+        direct = len(senders) if causes.via is None else causes.via.shape[1]
+        active = causes.expected
+        if graph is not None and causes.via is None:  # In a chain, a parent may act through another.
+            active = active.at[:direct].set(causes.valid[:direct])
+        forecast = change = causes.predict(active)
+
+        def by_object(x: Array) -> jax.Array:
+            return jnp.reshape(x.T, (*scene, len(x)))
+
+        def acting(active: jax.Array) -> jax.Array:
+            """The outside causes, in an order that is the same in any scene."""
+            parents = jnp.where(active[:direct] > 0, senders[:direct] % scene[1], NOBODY)
+            return by_object(jnp.concatenate([jnp.sort(parents, 0), active[direct:-OWN_EVENTS]]))
+
+        def probabilities(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+            edges, acted = self._probabilities(causes, logits, senders, direct)
+            return by_object(edges), acted.reshape(scene) * window.present[:, -1]
+
+        posterior = None
+        if outcome is not None:
+            moved, known = (x[:, 0] for x in changes(self.schema, window, seen, outcome))
+            actual = jnp.where(known, self.encoding.encode_change(nodes, moved).T, forecast)
+            inferred, log_odds = causes.infer(actual)
+            inferred = jnp.where(known, inferred, active)
+            posterior = Posterior(
+                *probabilities(jnp.where(known, log_odds, causes.logits)),
+                noise=Noise(acting(inferred), *map(by_object, causes.residuals(actual, inferred))),
+                change=by_object(actual),
+                error=by_object(actual - forecast),
+                known=known.reshape(scene),
+            )
+        if noise is not None:
+            same = (acting(active) == noise.causes).all(-1, keepdims=True)
+            change += jnp.where(same, noise.whole, noise.own).reshape(-1, len(change)).T
+        influence = jnp.where(causes.valid, causes.influence, 0)[:direct]
+        if causes.via is not None:
+            influence = (causes.via * influence).max(1).at[:direct].max(influence)
+        edge_probs, action_probs = probabilities(causes.logits)
+        outside = self.support.outside(self.schema, seen, window.walls).any(1).reshape(scene)
+        rewards = self.reward_model
+        return Step(
+            change=self._decode(window, seen, nodes, change.T),
+            senders=by_object(jnp.where(senders == NOBODY, NOBODY, senders % scene[1])),
+            edge_probs=edge_probs,
+            influence=by_object(influence),
+            action_probs=action_probs,
+            in_range=jnp.asarray(~(outside & window.present[:, -1])),
+            reward=rewards and rewards(nodes, forecast.T, window.present[:, -1]),
+            posterior=posterior,
+        )
+
+    def predict(self, data: Trajectories, *, extrapolate: bool = False) -> predictions.Prediction:
+        """Every graph and next state. Data that does not fit raises, unless `extrapolate`."""
+        return predictions.predict(self, data, extrapolate)
+
+    def edges(
+        self, data: Trajectories, frames: np.ndarray | None = None, *, extrapolate: bool = False
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Streams the edges between objects that g gives 0.5 or more, in `frames [E, T]` or all.
+
+        Yields:
+          (episode, step, cause, effect) as `[R, 4]`, in that order, and probabilities `[R]`.
+        """
+        found = predictions.edge_list(self, data, frames, extrapolate)
+        return ((piece.pairs, piece.probabilities) for piece in found)
+
+    def next_states(
+        self, data: Trajectories, graphs: np.ndarray, *, extrapolate: bool = False
+    ) -> np.ndarray:
+        """f alone: `[E, T, N, D]` under `graphs [E, T, N, N]`, exactly constant in non-parents."""
+        return predictions.next_states(self, data, graphs, extrapolate)
+
+    @property
+    def chains(self) -> bool:
+        """Whether it follows chains of impulses within a step."""
+        return isinstance(self.causes, Gated) and self.causes.units is not None
+
+    def count_candidates(self, crowd: int) -> int:
+        """How many others each object is shown, in frames of so many."""
+        others = max(1, crowd - 1)
+        if not self.schema.layout.position:
+            return others
+        return min(others, self.causes.candidates + chains.FURTHER_CANDIDATES * self.chains)
+
+    def replace(self, **changes: object) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+    def _neighbours(
+        self, window: Window, seen: Observations, nodes: Nodes, blocked: Array | None
+    ) -> jax.Array:
+        size, count = window.types.shape
+        allowed = seen.ready.reshape(size, 1, count)
+        if blocked is not None:
+            allowed = allowed & ~blocked.swapaxes(1, 2)
+        points = nodes.position.reshape(size, count, nodes.position.shape[1])
+        period = jnp.asarray(self.schema.period / self.encoding.length)
+        return nearest_on_device(points, allowed, self.count_candidates(count), period)
+
+    def _judge(
+        self, seen: Observations, nodes: Nodes, near: jax.Array
+    ) -> tuple[jax.Array, Causes | Weighted]:
+        """The senders `[K, M]` as rows, less those that cannot act, and all causes."""
+        size, count, width = near.shape
+        rows, ready = jnp.arange(size * count), jnp.asarray(seen.ready)
+        near = near.reshape(-1, width)
+        senders = (rows // count * count)[:, None] + near
+        allowed = (near != NOBODY) & ready[:, None] & ready[senders] & self.has_edges
+        period = self.schema.period / self.encoding.length
+        batch = gather(nodes, rows, jnp.where(allowed, senders, NOBODY), period, count)
+        distance = length(batch.senders.position - batch.own.position)[0] * self.encoding.length
+        senders = jnp.where(batch.valid & (distance <= self.support.reach), senders.T, NOBODY)
+        direct = senders[: self.causes.candidates if self.chains else None]
+        return senders, self.causes(gather(nodes, rows, direct.T, period, count), senders)
+
+    def _probabilities(
+        self, causes: Causes | Weighted, logits: jax.Array, senders: jax.Array, direct: int
+    ) -> tuple[jax.Array, jax.Array]:
+        """From `logits [S, M]`, those of each sender `[K, M]` and of the action `[M]`."""
+        chances = jnp.where(causes.valid, jax.nn.sigmoid(logits), 0)
+        edges = chances[:direct]
+        if causes.via is not None:
+            edges = jnp.minimum(causes.via, edges).max(1).at[:direct].max(edges)
+        if not self.schema.actions or len(chances) == direct:  # f then always sees any action.
+            return edges, jnp.full(senders.shape[1], float(bool(self.schema.actions)))
+        acted = chances[direct]
+        if self.encoding.steering is not None:
+            # The action also reaches whoever meets an object that it has steered.
+            acted = jnp.maximum(acted, jnp.minimum(edges, acted[senders]).max(0))
+        return edges, acted
+
+    def _decode(self, window: Window, seen: Observations, nodes: Nodes, change: Array) -> jax.Array:
+        """From an encoded `change [M, D]` to `Step.change`."""
+        schema, last = self.schema, jnp.asarray(window.states[:, -1])
+        moved = self.encoding.decode_change(nodes, change) + seen.correction
+        moved = (moved / schema.space.scale).reshape(*last.shape[:2], -1)
+        result = jnp.zeros_like(last).at[..., schema.modelled].set(moved)
+        if schema.derived:
+            columns, axes = np.array(schema.derived), np.array(schema.layout.position)
+            rate = (moved * schema.space.scale)[..., axes] / schema.filter.dt
+            result = result.at[..., columns].set(rate - last[..., columns])
+        after = last[..., schema.modelled] + moved
+        return result.at[..., schema.modelled].add(schema.space.confine(after) - after)
+
+    def __repr__(self) -> str:
+        features = self.schema.feature_names or len(self.schema.origin)
+        return f"Model(features={features}, causes={type(self.causes).__name__.lower()})"

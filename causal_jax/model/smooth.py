@@ -1,0 +1,211 @@
+"""Smooth causes: weak, dense and often late, like a car ahead or a neighbour in a school.
+
+One network forecasts an object's path over several horizons from its own past and place. Another
+adds a message from each neighbour. Both see the world from the object's own heading:
+
+    path ~ Student-t(own + sum_k w_k m_k / (1 + sum_k w_k), scale)
+
+Small weights w make the messages add, large ones make them average, and steep ones pick the nearest.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from causal_jax.model import inference
+from causal_jax.model.causes import Weighted
+from causal_jax.model.encoding import Batch, Nodes, Shape
+from causal_jax.training.layers import Array, Dense, Params, dot, join, length
+
+HORIZONS = (1, 2, 4, 8, 16)
+_WAVES, _FINEST_WAVE = 32, 16.0  # In radians over half the arena.
+_LEAST_SCALE = 0.1  # Of the usual change, so that still stretches do not outweigh all else.
+_PRIOR_LOGIT = -5.0
+
+
+@struct.dataclass
+class Scales:
+    """What is measured or chosen, and not trained.
+
+    Attributes:
+      own, pairs: `[2, F]`, the centre and the gain of each network's inputs. A gain of zero hides one.
+      future: `[H, D]`, the usual size of the change over each horizon.
+      spread: `[H, D]`, in those units, of what the object's own past leaves.
+      horizons: `[H]`, weights that add up to one: the horizons at which influence is measured.
+      threshold: the influence at which an edge is as likely as not.
+    """
+
+    own: Array
+    pairs: Array
+    future: Array
+    spread: Array
+    horizons: Array
+    threshold: float
+
+
+class Perceptron(nn.Module):
+    """Two hidden layers and a linear shortcut."""
+
+    width: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        hidden = nn.silu(Dense(self.width)(nn.silu(Dense(self.width)(x))))
+        return Dense(self.outputs, name="last")(join(hidden, x))
+
+
+@struct.dataclass
+class Smooth:
+    """The two networks with their weights, under `own` and `pairs`, for K `candidates`."""
+
+    params: Params
+    scales: Scales
+    shape: Shape = struct.field(pytree_node=False)
+    width: int = struct.field(pytree_node=False)
+    candidates: int = struct.field(pytree_node=False)
+
+    @property
+    def networks(self) -> dict[str, Perceptron]:
+        size = len(HORIZONS) * self.shape.changes
+        return {"own": Perceptron(self.width, 3 * size), "pairs": Perceptron(self.width, size + 1)}
+
+    def __call__(self, batch: Batch, senders: jax.Array | None = None) -> Weighted:
+        """The causes of the next frame.
+
+        An influence d is worth d^2 / 2 nats a step. The log-odds of an edge are those of a
+        sceptical prior, plus that evidence pooled over as many steps as make them even at the
+        threshold.
+        """
+        (own, _), (values, weights) = self.own(batch), self.messages(batch)
+        influence = self.influence(mix(values, weights))
+        logits = _PRIOR_LOGIT * (1 - jnp.square(influence / self.scales.threshold))
+
+        def predict(active: jax.Array) -> jax.Array:
+            mean = own[0] + mix(values[0], weights * active).sum(-2)
+            return self._turn(mean * self.scales.future[0, :, None], batch.own.heading[:, 0], 1)
+
+        return Weighted(logits, batch.valid, batch.valid & (logits >= 0), predict, influence)
+
+    def own(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
+        """The mean and variance `[H, D, B]` of `targets`, from each object's own past and place."""
+        outputs = self._apply("own", own_features(self.shape, batch.own), self.scales.own)
+        body, world, spread = outputs.reshape(3, len(HORIZONS), self.shape.changes, -1)
+        # A current or a slope is simple in the world's frame, and a gait in the body's.
+        mean = body + self._turn(world, batch.own.heading[:, 0], -1)
+        return mean, jnp.exp(jnp.clip(2 * spread, -20, 10)) + _LEAST_SCALE**2
+
+    def messages(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
+        """The values `[H, D, K, B]` and weights `[K, B]` of the senders."""
+        outputs = self._apply("pairs", pair_features(self.shape, batch), self.scales.pairs)
+        values = outputs[1:].reshape(len(HORIZONS), self.shape.changes, *batch.valid.shape)
+        return values, jnp.exp(jnp.minimum(3 * outputs[0] - 1, 10)) * batch.valid
+
+    def influence(self, messages: jax.Array) -> jax.Array:
+        """`[K, B]`, the size of mixed `messages [H, D, K, B]`, in units of the own past's spread."""
+        squares = jnp.square(messages / self.scales.spread[..., None, None]).mean(1)
+        return jnp.sqrt((self.scales.horizons[:, None, None] * squares).sum(0) + 1e-12)
+
+    def targets(self, batch: Batch) -> jax.Array:
+        """`[H, D, B]`, the recorded changes at unit size, seen from each object's heading."""
+        return self._turn(batch.future, batch.own.heading[:, 0], -1) / self.scales.future[..., None]
+
+    def fit(self, batch: Batch, mean: jax.Array, variance: jax.Array) -> jax.Array:
+        """`[H, B]`, the log-likelihood per number at each horizon. Zero where it is not recorded."""
+        error, variance = (x.swapaxes(0, 1) for x in (self.targets(batch) - mean, variance))
+        return inference.log_likelihood(error, variance) * batch.recorded / self.shape.changes
+
+    def log_likelihood(self, batch: Batch) -> jax.Array:
+        """`[B]`, per number and up to a constant, at the chosen horizons."""
+        mean, variance = self.own(batch)
+        fit = self.fit(batch, mean + mix(*self.messages(batch)).sum(-2), variance)
+        return (self.scales.horizons[:, None] * fit).sum(0)
+
+    def _apply(self, name: str, features: jax.Array, scales: Array) -> jax.Array:
+        centre, gain = scales[..., None, None]
+        x = (features - centre) * gain
+        # Outliers and strange company stay within reach of what training saw.
+        squashed = x * jax.lax.rsqrt(1 + jnp.square(x / 6))
+        return jnp.asarray(self.networks[name].apply(self.params[name], squashed))
+
+    def _turn(self, change: Array, heading: Array, sign: int) -> jax.Array:
+        turned = turn_change(self.shape, jnp.moveaxis(change, -2, 0), heading, sign)
+        return jnp.moveaxis(turned, 0, -2)
+
+
+def mix(values: jax.Array, weights: jax.Array) -> jax.Array:
+    """What each sender adds, from `values [..., K, B]` and `weights [K, B]`."""
+    return values * (weights / (1 + weights.sum(0)))
+
+
+def turn(vector: Array, heading: Array, sign: int = -1) -> jax.Array:
+    """`vector [P, ...]` as seen from a `heading [2, ...]` or, with `sign` 1, back in the world."""
+    if not len(heading):
+        return jnp.asarray(vector)
+    cos, sin = heading[0], sign * heading[1]
+    x, y = cos * vector[0] - sin * vector[1], sin * vector[0] + cos * vector[1]
+    return join(x[None], y[None], vector[2:])
+
+
+def turn_change(shape: Shape, change: Array, heading: Array, sign: int = -1) -> jax.Array:
+    """The same for the vectors in a `change [D, ...]`."""
+    *vectors, rest = jnp.split(change, [shape.axes * (i + 1) for i in range(shape.vectors)])
+    return join(*(turn(vector, heading, sign) for vector in vectors), rest)
+
+
+def own_features(shape: Shape, own: Nodes) -> jax.Array:
+    """`[F, 1, B]`. The last `WAVE_FEATURES` are a fine map of the place."""
+    rng = np.random.default_rng(0)
+    waves = rng.normal(size=(shape.axes, _WAVES, 1, 1))
+    waves *= np.linspace(2, _FINEST_WAVE, _WAVES)[:, None, None] / np.linalg.norm(waves, axis=0)
+    place = jnp.clip(own.place, -1.1, 1.1)
+    phase = dot(waves, place[:, None])[0]
+    return join(
+        _motion(shape, own),
+        own.known,
+        own.action,
+        own.heading,
+        own.velocity,
+        place,
+        turn(place, own.heading),
+        1 / (1 + jnp.maximum(own.gap, 0)),
+        jnp.sin(phase),
+        jnp.cos(phase),
+    )
+
+
+WAVE_FEATURES = 2 * _WAVES
+
+
+def pair_features(shape: Shape, batch: Batch) -> jax.Array:
+    """`[F, K, B]`."""
+    own, sender = batch.own, batch.senders
+    offset = turn(sender.position - own.position, own.heading)
+    velocity = turn(sender.velocity - own.velocity, own.heading)
+    distance = length(offset)
+    direction = offset / distance
+    closing = dot(velocity, direction)
+    return join(
+        direction,
+        direction / (distance + 0.3),
+        jnp.log(distance + 0.05),
+        distance / (distance + 1),
+        velocity,
+        closing,
+        closing / (distance + 0.3),
+        length(sender.velocity) - length(own.velocity),
+        sender.attributes - own.attributes,
+        turn(sender.heading, own.heading),
+        _motion(shape, sender),
+        _motion(shape, own),
+    )
+
+
+def _motion(shape: Shape, nodes: Nodes) -> jax.Array:
+    """An object's velocity, attributes and past, as it sees them itself."""
+    past = nodes.past.reshape(len(nodes.known), shape.changes, *nodes.past.shape[1:])
+    past = turn_change(shape, (past * nodes.known[:, None]).swapaxes(0, 1), nodes.heading)
+    velocity = turn(nodes.velocity, nodes.heading)
+    return join(velocity, nodes.attributes, past.reshape(-1, *past.shape[2:]))

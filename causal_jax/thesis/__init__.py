@@ -1,0 +1,1 @@
+"""The learners of the thesis and the baselines of the field."""
