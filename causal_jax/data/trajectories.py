@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from causal_jax.data.errors import require
+from causal_jax.data.errors import InputError, require
 
 NOBODY = -1  # Pads a table of parents.
 MAX_DENSE_OBJECTS = 128  # Above this, truth is an edge list.
 MAX_OBJECTS = 250_000
 MAX_FEATURES = 256
 MAX_BYTES = 4 * 2**30
+AXES = "[episodes, frames, objects, features]"
 TRUTH = ("graphs", "edges", "action_graphs")  # The fields that are for scoring only.
 
 _NAMES = ("feature_names", "object_names", "episode_names", "type_names")
@@ -80,9 +82,13 @@ class Trajectories:
     frame_numbers: np.ndarray | None = None
 
     def __post_init__(self) -> None:
+        states = _as_array("states", self.states)
+        object.__setattr__(self, "states", states.data)
         for name, value in self.fields().items():
             object.__setattr__(self, name, _convert(name, value))
         _check_shapes(self)
+        if np.ma.is_masked(states):
+            object.__setattr__(self, "present", self.presence & ~states.mask.any(-1))
         _check_values(self)
 
     @property
@@ -156,16 +162,40 @@ class Trajectories:
         return f"Trajectories({', '.join(shapes)})"
 
 
-def _convert(name: str, value: Any) -> Any:
-    array = np.asarray(value)
+def _as_array(name: str, value: ArrayLike) -> np.ma.MaskedArray:
+    """Keeps a mask, also where the value is a list of masked arrays."""
+    try:
+        return np.ma.asarray(value, order="K")
+    except ValueError as error:
+        raise InputError(
+            f"{name} has parts of unequal size; pad them, and mark the padding in `present`"
+        ) from error
+
+
+def _convert(name: str, value: ArrayLike) -> np.ndarray | tuple[str, ...]:
+    masked = _as_array(name, value)
+    array = np.asarray(masked.data)
+    if np.ma.is_masked(masked):
+        require(name in ("actions", "rewards"), f"{name} has masked values; fill them")
+        array = masked.astype(float).filled(np.nan)  # Refused later, unless nobody is present.
     if name in _NAMES:
         require(array.ndim == 1, f"{name} must be a list of names")
         return tuple(array.astype(str).tolist())
     require(array.dtype.kind in "biuf", f"{name} must hold real numbers, not {array.dtype}")
     dtype = np.dtype(_DTYPES.get(name, array.dtype))
-    if name in ("states", "bounds") and array.dtype.itemsize == 8:
+    largest = 0
+    if array.dtype.kind in "iu":
+        largest = max(-int(array.min(initial=0)), int(array.max(initial=0)))
+    if name in ("states", "bounds") and (array.dtype.itemsize >= 8 or largest > 2**24):
         # Map coordinates lose their motion in float32. The learner centres, then narrows.
         dtype = np.dtype(np.float64)
+    require(
+        dtype.kind != "f" or largest <= 2 ** (np.finfo(dtype).nmant + 1),
+        f"{name} has whole numbers as large as {largest}, which {dtype} cannot tell apart; "
+        "subtract an offset",
+    )
+    if dtype.itemsize > array.dtype.itemsize:
+        require_room(array.shape, dtype.itemsize, name, "split it into a folder of files")
     with np.errstate(invalid="ignore", over="ignore"):
         converted = array.astype(dtype, copy=False)
     if dtype.kind != "f" and array.dtype != dtype:
@@ -178,14 +208,17 @@ def _check_shapes(data: Trajectories) -> None:
     shape = data.states.shape
     require(
         len(shape) == 4,
-        f"states must have 4 axes [episodes, frames, objects, features], not shape {shape}",
+        f"states must have 4 axes {AXES}, not shape {shape}",
     )
     require(all(shape), f"states is empty: its shape is {shape}")
     e, frames, n, d = shape
     t = frames - 1
     require(t, "states has one frame per episode, and a transition needs two")
     require(n <= MAX_OBJECTS, f"{n} objects are over the limit of {MAX_OBJECTS}")
-    require(d <= MAX_FEATURES, f"{d} features are over the limit of {MAX_FEATURES}")
+    require(
+        d <= MAX_FEATURES,
+        f"{d} features are over the limit of {MAX_FEATURES}; the axes must be {AXES}",
+    )
     allowed: dict[str, list[tuple[int | str, ...]]] = {
         "feature_names": [(d,)],
         "types": [(n,), (e, n)],

@@ -92,3 +92,30 @@ def test_one_episode_is_held_out_in_blocks_with_a_gap():
     train, held_out = map(np.flatnonzero, splits.split(data, 0.15, np.random.default_rng(0)))
     assert len(held_out) == 150 and len(train) > 700
     assert abs(train[:, None] - held_out).min() > 10
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64])
+def test_large_whole_numbers_stay_apart(dtype):
+    states = np.arange(515_000_000, 515_000_016, dtype=dtype).reshape(1, 4, 2, 2)
+    assert (cj.Trajectories(states).states - 515_000_000).ravel().tolist() == list(range(16))
+
+
+def test_whole_numbers_that_no_float_holds_are_refused():
+    with pytest.raises(cj.InputError, match="subtract an offset"):
+        cj.Trajectories(STATES.astype(np.int64) + 2**60)
+    with pytest.raises(cj.InputError, match="rewards has whole numbers"):
+        cj.Trajectories(STATES, rewards=np.full((2, 2), 515_000_001))
+
+
+@pytest.mark.parametrize("wrap", [lambda states: states, list])
+def test_a_masked_object_is_absent(wrap):
+    data = cj.Trajectories(wrap(np.ma.masked_equal(STATES, 35)))
+    assert np.argwhere(~data.presence).tolist() == [[1, 1, 1]]
+    assert type(data.states) is np.ndarray
+
+
+def test_other_masks_are_not_dropped():
+    with pytest.raises(cj.InputError, match="rewards has NaN"):
+        cj.Trajectories(STATES, rewards=np.ma.masked_equal([[0, 1], [2, 3]], 2))
+    with pytest.raises(cj.InputError, match="types has masked"):
+        cj.Trajectories(STATES, types=np.ma.masked_equal([0, 1, 2, 3], 2))
