@@ -20,23 +20,30 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "chex>=0.1.90",
-        "duckdb>=1.4",
         "flax>=0.12",
         # On CPU, 0.10.2 computes some reductions wrongly. 0.11.0 is reported to crash on
         # high-rank ones, and 0.11.1 to make scan quadratic.
         "jax>=0.10.1,!=0.10.2,!=0.11.0,!=0.11.1",
         "jaxlib>=0.10.1,!=0.10.2,!=0.11.0,!=0.11.1",
         "filelock>=3.13",
+        "isal>=1.6",
         "matplotlib>=3.9",
         "networkx>=3.4",
         "numpy>=2.0",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.11.20",
+        "pandas>=2.2",
         "pillow>=10.4",
         "platformdirs>=4.0",
+        "pyarrow>=17",
+        "python-calamine>=0.4",
         "scipy>=1.13",
         "tqdm>=4.66",
     ],
-    extras_require={"gym": ["gymnasium>=1.0"], "mujoco": ["mujoco>=3.2"]},
+    extras_require={
+        "gym": ["gymnasium>=1.0"],
+        "mujoco": ["mujoco>=3.2"],
+        "poses": ["movement>=0.10"],
+    },
     entry_points={"console_scripts": ["causal-jax=causal_jax.cli.main:main"]},
 )

@@ -1,81 +1,236 @@
 """The role of each column in a tracker table."""
 
+import codecs
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from causal_jax.data.errors import require
-from causal_jax.data.layout import fold
-from causal_jax.data.settings import setting
+from causal_jax.data import names
+from causal_jax.data.errors import InputError, require
+from causal_jax.data.names import fold
+from causal_jax.data.settings import check_settings, setting
 
 _ACTION = re.compile(r"action(_.+|\d*)")
+# A box as (left, top, width, height), or as (left, top, right, bottom).
+_BOXES = (
+    (
+        "(bb|bbox|box)?left",
+        "(bb|bbox|box)?top",
+        "(bb|bbox|box)?w(idth)?",
+        "(bb|bbox|box)?h(eight)?",
+    ),
+    ("xmin", "ymin", "xmax", "ymax"),
+)
+# Trackers that write many measures of the image, and the columns that give each away.
+_TRACKERS = {
+    "TrackMate": ("trackid", "positionx", "quality|positiont"),
+    "trackpy": ("particle", "ecc|rawmass|ep|signal"),
+    "TRex": ("xwcentroid|numpixels|midlinelength|midlineoffset",),
+    "Movebank": ("locationlong", "individuallocalidentifier"),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Columns:
-    """Names of a table's columns, in any letter case."""
+    """How to read a table. Names may be in any letter case, and the usual ones need no setting."""
 
-    episode_column: str | None = setting(None, "Column of episodes, if not 'episode'.")
-    frame_column: str = setting("frame", "Column of frame numbers, or of evenly spaced times.")
-    object_column: str = setting("object", "Column of object names.")
-    type_column: str | None = setting(None, "Column of kinds, if not 'type'.")
+    episode_column: str | None = setting(None, "Column of episodes, if its name is unusual.")
+    frame_column: str | None = setting(None, "Column of frame numbers, times or dates.")
+    object_column: str | None = setting(None, "Column of object names.")
+    type_column: str | None = setting(None, "Column of kinds of object.")
     action_columns: tuple[str, ...] = setting((), "Columns of actions, if not 'action_*'.")
     reward_column: str | None = setting(None, "Column of rewards, if not 'reward'.")
-    feature_columns: tuple[str, ...] = setting((), "Columns of features. All the rest if unset.")
+    feature_columns: tuple[str, ...] = setting((), "Columns of features. Other numbers if unset.")
     ignore_columns: tuple[str, ...] = setting((), "Columns to leave out.")
+    column_names: tuple[str, ...] = setting((), "A header for a file without one. _ leaves out.")
+    date_format: str | None = setting(None, "Form of the dates, like '%d/%m/%Y %H:%M'.")
+    time_step: float | None = setting(None, "Time between frames, if not the usual one.", above=0)
+    encoding: str = setting("utf-8", "Encoding of a text file.")
+    sheet: str | None = setting(None, "Sheet of a spreadsheet that has several tables.")
+    keypoint: str | None = setting(None, "Body part that is the position, in a file of poses.")
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise InputError(f"there is no encoding called {self.encoding!r}") from None
+
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+    @property
+    def header(self) -> list[str]:
+        return ["" if name.strip() == "_" else name.strip() for name in self.column_names]
+
+    @property
+    def given_names(self) -> list[str]:
+        single = (self.episode_column, self.frame_column, self.object_column, self.type_column)
+        several = (*self.action_columns, *self.feature_columns, *self.ignore_columns)
+        return [name for name in (*single, self.reward_column, *several) if name]
 
 
 class Roles(NamedTuple):
-    """Positions in the header."""
+    """Positions in the header.
 
-    episode: int | None
-    frame: int
+    Attributes:
+      episode: the columns that together name an episode.
+      frame: one column, or a date and a time of day.
+      types: columns that may hold the kind of object, the surest first.
+      sure_type: the user called the first of these the type, so it is an error if it changes.
+      box: a bounding box, whose centre is the position.
+      lost: a column that is not zero where the tracker lost the object.
+      tracker: the program that wrote the table, if its columns show it.
+      set_aside: why each of the other columns is left out.
+    """
+
+    episode: list[int]
+    frame: list[int]
     object: int
-    type: int | None
-    reward: int | None
+    types: list[int]
+    sure_type: bool
+    reward: list[int]
     actions: list[int]
     features: list[int]
+    box: list[int]
+    lost: list[int]
+    tracker: str | None
+    set_aside: dict[int, str]
 
 
-def assign_roles(header: Sequence[str], columns: Columns) -> Roles:
-    """Finds each role's column. Those with no name, such as a saved index, are left out."""
-    names = [fold(name) for name in header]
-    taken = []
+def find_role(header: Sequence[str], role: str) -> list[int]:
+    """The columns whose names mean `role` most surely."""
+    ranks = [names.rank(name, role) for name in header]
+    best = min((rank for rank in ranks if rank is not None), default=-1)
+    return [i for i, rank in enumerate(ranks) if rank == best]
 
-    def find(name: str, flag: str) -> int:
+
+def assign_roles(header: Sequence[str], holds: Callable[[int], str], columns: Columns) -> Roles:
+    """Gives columns the roles that the user names, and then those that their own names mean.
+
+    `holds` says whether a column has "numbers", "text" or "nothing".
+    """
+    free = list(header)  # A column's name is blanked once it has a role.
+    shown = str([name for name in header if name][:40])
+
+    def take(found: Sequence[int]) -> list[int]:
+        for i in found:
+            twins = sum(fold(name) == fold(header[i]) for name in header)
+            require(twins == 1, f"there are two columns called {header[i]!r}; rename one")
+            require(free[i], f"column {header[i]!r} is given two roles")
+            free[i] = ""
+        return list(found)
+
+    def given(flag: str) -> list[int]:
+        value, found = getattr(columns, flag), []
+        for name in (value,) if isinstance(value, str) else value or ():
+            exact = [i for i, known in enumerate(header) if known and fold(known) == fold(name)]
+            loose = [i for i, known in enumerate(header) if names.key(known) == names.key(name)]
+            require(
+                exact or len(loose) == 1,
+                f"there is no column {name!r} among {shown}; name it with --{flag}",
+            )
+            found += exact or loose
+        return found
+
+    def usual(role: str) -> list[int]:
+        while (found := find_role(free, role)) and (empty := [i for i in found if is_empty(i)]):
+            put_aside(empty, "empty")
+        return found
+
+    def only(role: str) -> list[int]:
+        found = usual(role)
+        require(found, f"there is no column {role!r} among {shown}; name it with --{role}_column")
+        # `time (s)` and `time (ms)` say the same.
+        rivals = {fold(header[i]) if role == "object" else "" for i in found}
         require(
-            fold(name) in names,
-            f"there is no column {name!r} among {[name for name in header if name]}; "
-            f"name it with --{flag}",
+            len(rivals) == 1,
+            f"the {role} may be in several columns; choose "
+            + " or ".join(f"--{role}_column={header[i]!r}" for i in found),
         )
-        require(names.count(fold(name)) == 1, f"there are two columns called {name!r}")
-        require(fold(name) not in taken, f"column {name!r} is given two roles")
-        taken.append(fold(name))
-        return names.index(fold(name))
+        return take(found[:1])
 
-    def optional(name: str | None, role: str) -> int | None:
-        if name is None and (role not in names or role in taken):
-            return None
-        return find(name or role, f"{role}_column")
+    def is_empty(i: int) -> bool:
+        return holds(i) == "nothing"
 
-    frame = find(columns.frame_column, "frame_column")
-    subject = find(columns.object_column, "object_column")
-    actions = [find(name, "action_columns") for name in columns.action_columns]
-    features = [find(name, "feature_columns") for name in columns.feature_columns]
-    for name in columns.ignore_columns:
-        find(name, "ignore_columns")
-    episode, kind = (
-        optional(columns.episode_column, "episode"),
-        optional(columns.type_column, "type"),
+    def put_aside(found: Sequence[int], reason: str) -> None:
+        for i in found:
+            set_aside[i], free[i] = reason, ""
+
+    set_aside = {i: "no name" for i, name in enumerate(header) if not name}
+    frame, subject, episode, types, reward = (
+        take(given(f"{role}_column")) for role in ("frame", "object", "episode", "type", "reward")
     )
-    reward = optional(columns.reward_column, "reward")
-    rest = [name for name in header if fold(name) not in (*taken, "")]
-    actions = actions or [
-        find(name, "action_columns") for name in rest if _ACTION.fullmatch(fold(name))
-    ]
-    features = features or [
-        find(name, "feature_columns") for name in rest if fold(name) not in taken
-    ]
-    require(features, "there is no column left for features")
-    return Roles(episode, frame, subject, kind, reward, actions, features)
+    actions, features = take(given("action_columns")), take(given("feature_columns"))
+    for i in (ignored := given("ignore_columns")):
+        require(free[i], f"column {header[i]!r} is given two roles")
+    put_aside(ignored, "--ignore_columns")
+
+    frame = frame or only("frame")
+    if holds(frame[0]) == "text" and names.key(header[frame[0]]) == "time":
+        frame = take([i for i, name in enumerate(free) if names.key(name) == "date"][:1]) + frame
+    subject = subject or only("object")
+    episode, reward = episode or take(usual("episode")), reward or take(usual("reward")[:1])
+    actions = actions or take([i for i, name in enumerate(free) if _ACTION.fullmatch(fold(name))])
+    types = types or take([i for i, name in enumerate(free) if fold(name) == "type"])
+    sure_type = bool(types)
+    # A numeric `class` beside a column called `object` is a feature, as models have learned it.
+    numbers_too = fold(header[subject[0]]) != "object"
+    types = types or take([i for i in usual("type") if numbers_too or holds(i) == "text"])
+
+    keys = [names.key(name) for name in header]
+    tracker = next((name for name, marks in _TRACKERS.items() if _find_all(keys, marks)), None)
+    lost = [i for i, key in enumerate(keys) if key in ("missing", "lost") and free[i]]
+    lost = [i for i in lost if holds(i) == "numbers"]
+    box: list[int] = []
+    if not features:
+        box = next(filter(None, (_find_all(list(map(names.key, free)), m) for m in _BOXES)), [])
+        # MOT files have x, y and z beside the box, and leave them at -1.
+        if names.vectors(free, velocity=False) and not (box and keys[box[0]].startswith("bb")):
+            box = []
+        take(box)
+        for i, reason in _not_features(free, holds, tracker, bool(box)).items():
+            put_aside([i], reason)
+        features = take([i for i, name in enumerate(free) if name])
+    put_aside([i for i, name in enumerate(free) if name], "not in --feature_columns")
+    require(features or box, f"there is no column of numbers left for features among {shown}")
+    return Roles(
+        episode, frame, subject[0], types, sure_type, reward, actions, features, box, lost,
+        tracker, set_aside,
+    )  # fmt: skip
+
+
+def _not_features(
+    free: Sequence[str], holds: Callable[[int], str], tracker: str | None, has_box: bool
+) -> dict[int, str]:
+    """Why each of the columns without a role is no feature, if it is none."""
+    free = [name if name and holds(i) != "nothing" else name and " " for i, name in enumerate(free)]
+    positions, velocities = (names.vectors(free, velocity=kind) for kind in (False, True))
+    motion = {i for vectors in (positions, velocities) for v in vectors[:1] for i in v.values()}
+    planar = bool(positions) and "lon" not in positions[0]
+    on_map = {i for vector in positions if planar and "lon" in vector for i in vector.values()}
+    reasons = {}
+    for i, name in enumerate(free):
+        if not name or (i in motion and not has_box):
+            continue
+        if name == " ":
+            reasons[i] = "empty"
+        elif holds(i) == "text":
+            reasons[i] = "text"
+        elif names.rank(name, "frame") in (0, 1, *names.TIMES):
+            reasons[i] = "a second clock"
+        elif names.is_bookkeeping(name):
+            reasons[i] = "bookkeeping"
+        elif i in on_map or (on_map and names.key(name) in ("alt", "altitude")):
+            reasons[i] = "a second position"
+        elif (tracker or has_box) and not names.is_heading(name):
+            reasons[i] = f"{tracker or 'the tracker'}'s bookkeeping"
+    return reasons
+
+
+def _find_all(keys: Sequence[str], patterns: Sequence[str]) -> list[int]:
+    """The first key that matches each pattern, or nothing unless all are matched."""
+    found = [[i for i, key in enumerate(keys) if re.fullmatch(p, key)] for p in patterns]
+    return [matches[0] for matches in found] if all(found) else []

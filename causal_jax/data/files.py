@@ -1,58 +1,92 @@
-"""Trajectories in files, and in folders of files."""
+"""Trajectories in files, in folders of files, and in other libraries' frames."""
 
+import dataclasses
+import os
+import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
-from causal_jax.data.archives import read_arrays, write_arrays
+import numpy as np
+import pyarrow as pa
+
+from causal_jax.data import archives, delimited, frames, headers, names, poses
 from causal_jax.data.columns import Columns
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.outputs import PathLike
-from causal_jax.data.trajectories import Trajectories
+from causal_jax.data.sheets import Sheet
+from causal_jax.data.tables import read_table
+from causal_jax.data.trajectories import AXES, Source, Trajectories
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Loadable: TypeAlias = "PathLike | frames.ArrowFrame | xr.Dataset"
 
 FORMAT_VERSION = 1
-_TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".parquet")
+_FIELDS = [field.name for field in dataclasses.fields(Trajectories)]
+_TEXT = tuple(f"{end}{gz}" for end in (".csv", ".tsv", ".txt", ".dat") for gz in ("", ".gz"))
+_TABLES = {
+    **dict.fromkeys(_TEXT, delimited.read_delimited),
+    ".parquet": frames.read_parquet,
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), frames.read_spreadsheet),
+    **dict.fromkeys((".slp", ".h5"), poses.read_poses),
+}
+_ENDINGS = (".npz", ".npy", *_TABLES)
+_ONE_OBJECT = re.compile(r"(.*)_((?:fish|id)\d+)\.(csv|npz)")  # As TRex names its files.
 
 
 def save(data: Trajectories, path: PathLike, *, overwrite: bool = False) -> None:
     """Writes an `.npz` file."""
     require(Path(path).suffix.lower() == ".npz", f"{path} must end in .npz")
-    write_arrays(path, data.fields(), FORMAT_VERSION, overwrite)
+    archives.write_arrays(path, data.fields(), FORMAT_VERSION, overwrite)
 
 
-def load(path: PathLike, columns: Columns | None = None) -> Trajectories:
-    """Reads an `.npz` file, or a CSV or Parquet table whose roles `columns` may name."""
-    path, columns = Path(path), columns or Columns()
+def load(path: Loadable, columns: Columns | None = None) -> Trajectories:
+    """Reads a file, a pandas or Polars frame, or a `movement` dataset.
+
+    `columns` says how to read a table whose names are not the usual ones.
+    """
+    columns = columns or Columns()
+    if not isinstance(path, str | os.PathLike):
+        return read_table(_frame_as_sheet(path, columns), columns)
+    path = Path(path)
     require(not path.is_dir(), f"{path} is a folder; open it with Folder")
     require(path.exists(), f"{path}: no such file")
-    require(_is_data(path), f"{path} must end in .npz, {', '.join(_TABLES)}")
-    try:
-        if path.suffix.lower() != ".npz":
-            from causal_jax.data import tables  # DuckDB loads only for those who need it.
-
-            return tables.read_table(path, columns)
-        require(columns == Columns(), "column settings are for tables, and this is an .npz file")
-        arrays = read_arrays(path, FORMAT_VERSION, Trajectories.__dataclass_fields__)
-        require("states" in arrays, "there is no array called states")
-        return Trajectories(**arrays)  # type: ignore[arg-type]
-    except InputError as error:
-        if str(error).startswith(str(path)):
-            raise
-        raise InputError(f"{path}: {error}") from error
+    require(_ending(path), f"{path} must end in {', '.join(_ENDINGS)}")
+    return _load([path], columns)
 
 
 class Folder(Sequence[Trajectories]):
-    """The data files of a folder, in order of name. Each is read when it is asked for."""
+    """The data files of a folder, in order of name. Each is read when it is asked for.
+
+    Attributes:
+      paths: the file of each item. The first of them, where each object has its own.
+      set_aside: why each other file that might have been data is none.
+    """
 
     def __init__(self, path: PathLike, columns: Columns | None = None) -> None:
-        self.paths = sorted(file for file in Path(path).iterdir() if _is_data(file))
-        self.columns = columns
-        require(self.paths, f"{path} holds no .npz, CSV or Parquet file")
+        self.path, self.columns = Path(path), columns or Columns()
+        require(self.path.is_dir(), f"{path}: no such folder")
+        self.set_aside: dict[str, str] = {}
+        groups: dict[str, list[Path]] = {}
+        for file in sorted(self.path.iterdir()):
+            if file.is_dir() or file.name.startswith((".", "~$")) or not _ending(file):
+                continue
+            if reason := _why_not_data(file, self.columns):
+                self.set_aside[file.name] = reason
+            else:
+                groups.setdefault(_recording(file, self.columns), []).append(file)
+        require(groups, f"{path} holds no data file: {', '.join(_ENDINGS)}")
+        self._groups = list(groups.values())
+        self.paths = [files[0] for files in self._groups]
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> Trajectories:  # type: ignore[override]
-        return load(self.paths[index], self.columns)
+        return _load(self._groups[index], self.columns)
 
 
 def open_data(path: PathLike, columns: Columns | None = None) -> Sequence[Trajectories]:
@@ -60,5 +94,151 @@ def open_data(path: PathLike, columns: Columns | None = None) -> Sequence[Trajec
     return Folder(path, columns) if Path(path).is_dir() else [load(path, columns)]
 
 
-def _is_data(path: Path) -> bool:
-    return path.name.lower().endswith((".npz", *_TABLES)) and not path.name.startswith(".")
+def _load(paths: Sequence[Path], columns: Columns) -> Trajectories:
+    """Reads one file, or the files of one recording that has a file per object."""
+    parts = []
+    try:
+        for path in paths:
+            parts.append(_read(path, columns))
+        first = _join(paths, parts) if len(paths) > 1 else parts[0]
+        data = read_table(first, columns) if isinstance(first, Sheet) else first
+    except InputError as error:
+        message = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
+        if "no column 'object'" in message and _ONE_OBJECT.fullmatch(path.name):
+            message += "; if each object has its own file, give the folder that holds them all"
+        raise InputError(message) from error
+    name = f"{paths[0]}" + f" and {len(paths) - 1} more" * (len(paths) > 1)
+    return data.read_from(dataclasses.replace(data.source, name=name))
+
+
+def _read(path: Path, columns: Columns) -> Trajectories | Sheet:
+    ending = _ending(path)
+    if ending == ".npz":
+        return _read_npz(path, columns)
+    if ending == ".npy":
+        return _read_npy(path, columns)
+    if ending == ".csv" and "".join(delimited.first_lines(path, columns)).startswith("scorer,"):
+        return poses.read_poses(path, columns)
+    return _TABLES[ending](path, columns)
+
+
+def _read_npz(path: Path, columns: Columns) -> Trajectories | Sheet:
+    stored = archives.array_names(path)
+    if "states" not in stored and "frame" in stored:
+        arrays = archives.read_arrays(path, FORMAT_VERSION)
+        shape = arrays["frame"].shape[:1]
+        return frames.from_arrays({k: x for k, x in arrays.items() if x.shape == shape}, columns)
+    require(columns == Columns(), "column settings are for tables, and this is an .npz file")
+    arrays = archives.read_arrays(path, FORMAT_VERSION, _FIELDS)
+    require("states" in arrays, f"there is no array called states among {stored}")
+    unread = {name: "not a field" for name in stored if name not in (*_FIELDS, "format_version")}
+    return _from_arrays(arrays).read_from(Source(set_aside=unread))
+
+
+def _read_npy(path: Path, columns: Columns) -> Trajectories | Sheet:
+    array = archives.read_array(path)
+    if array.dtype.names and array.ndim == 1:
+        return frames.from_arrays({name: array[name] for name in array.dtype.names}, columns)
+    if array.ndim == 2:
+        return frames.from_arrays(array, columns)
+    require(
+        array.ndim in (3, 4),
+        f"it must be a table, [frames, objects, features] or {AXES}, not {list(array.shape)}",
+    )
+    require(
+        columns == Columns(column_names=columns.column_names),
+        "column settings are for tables; only --column_names applies, to name the features",
+    )
+    arrays = {"states": array if array.ndim == 4 else array[None]}
+    if named := columns.column_names or ("x", "y") * (array.shape[2:] == (2,)):
+        arrays["feature_names"] = np.array(named)
+    return _from_arrays(arrays)
+
+
+def _from_arrays(arrays: dict[str, np.ndarray]) -> Trajectories:
+    """Without `present`, an object whose features are all NaN is absent."""
+    states = arrays["states"]
+    if "present" not in arrays and states.dtype.kind == "f" and states.ndim == 4:
+        absent = np.isnan(states).all(-1)
+        if absent.any():
+            arrays["present"] = ~absent
+    return Trajectories(**arrays)  # type: ignore[arg-type]
+
+
+def _frame_as_sheet(frame: "frames.ArrowFrame | xr.Dataset", columns: Columns) -> Sheet:
+    # A library that has not been loaded cannot have made the frame.
+    pandas, xarray = sys.modules.get("pandas"), sys.modules.get("xarray")
+    if xarray and isinstance(frame, xarray.Dataset | xarray.DataArray):
+        require(
+            hasattr(frame, "position") or hasattr(frame, "dtype"), "the dataset has no position"
+        )
+        return poses.from_dataset(frame, columns)
+    try:
+        if pandas and isinstance(frame, pandas.DataFrame):
+            return frames.from_pandas(frame, columns)
+        require(
+            hasattr(frame, "__arrow_c_stream__"),
+            "load takes a path, a pandas or Polars frame, or a movement dataset, not "
+            f"{type(frame).__name__}; for arrays, use Trajectories(states)",
+        )
+        return frames.from_arrow(pa.table(frame), columns)
+    except pa.ArrowException as error:
+        raise InputError(f"the frame cannot be read: {error}") from error
+
+
+def _join(paths: Sequence[Path], parts: Sequence[Trajectories | Sheet]) -> Sheet:
+    """One table from a table per object, each named by its file."""
+    sheets = [part for part in parts if isinstance(part, Sheet)]
+    kinds = {str((sheet.header, [cells.type for cells in sheet.columns])) for sheet in sheets}
+    require(len(kinds) == 1, "the files of one recording must have the same columns")
+    owners = []
+    for path, sheet in zip(paths, sheets, strict=True):
+        sheet.drop_empty_rows()
+        owners.append(pa.repeat(path.stem.rpartition("_")[2], len(sheet.rows)))
+    cells = [
+        pa.chunked_array([chunk for part in column for chunk in part.chunks])
+        for column in zip(*(sheet.columns for sheet in sheets), strict=True)
+    ]
+    rows = np.concatenate([sheet.rows for sheet in sheets])
+    return Sheet([*sheets[0].header, "object"], [*cells, pa.chunked_array(owners)], rows)
+
+
+def _ending(path: Path) -> str:
+    return next((end for end in _ENDINGS if path.name.lower().endswith(end)), "")
+
+
+def _first_names(path: Path, columns: Columns) -> list[str]:
+    """The arrays of an `.npz`, or the first row of a CSV."""
+    if _ending(path) == ".npz":
+        return archives.array_names(path)
+    lines = delimited.first_lines(path, columns) if _ending(path) == ".csv" else []
+    return [cell.strip('"\r\n ') for line in lines[:1] for cell in re.split("[,;\t]", line)]
+
+
+def _recording(path: Path, columns: Columns) -> str:
+    """A name that the files of one recording share, if each holds one object."""
+    match = _ONE_OBJECT.fullmatch(path.name)
+    if not match or columns.object_column:
+        return path.name
+    found = _first_names(path, columns)
+    has_objects = any(names.rank(name, "object") in (0, 1) for name in found)
+    alone = "frame" in map(names.key, found) and any(map(names.is_position, found))
+    if _ending(path) == ".csv":
+        has_objects |= any(names.rank(name, "object") is not None for name in found)
+    return f"{match[1]}/{match[3]}" if alone and not has_objects else path.name
+
+
+def _why_not_data(path: Path, columns: Columns) -> str | None:
+    """Only what is plainly no data is passed over. A damaged data file must be an error."""
+    found = {*_first_names(path, columns)}
+    if {"cause", "effect"} <= found or ("format_version" in found and "states" not in found):
+        return "a result"
+    if path.name == "counterfactual.npz" and path.with_name("report.json").exists():
+        return "a result"
+    if _ending(path) == ".txt" and (lines := delimited.first_lines(path, columns)):
+        rows = [re.split(r"[,;|\s]+", line.strip()) for line in lines]
+        has_header = any(headers.known_names(row, columns) == len(row) > 2 for row in rows)
+        numeric = [sum(map(headers.is_number, row)) >= max(2, len(row) / 4) for row in rows]
+        if not has_header and sum(numeric) < max(2, len(rows) / 4):
+            return "text, with no table"
+    return None

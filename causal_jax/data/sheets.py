@@ -1,158 +1,236 @@
-"""The cells of a CSV or Parquet file, through DuckDB."""
+"""A table in memory, whatever file it came from, and its columns as numbers, times or labels."""
 
-import glob
+import dataclasses
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
-import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from causal_jax.data import dates
 from causal_jax.data.errors import InputError, require
-from causal_jax.data.layout import fold
-from causal_jax.data.trajectories import require_room
 
-_BLANKS = "('', 'na', 'n/a', 'nan', 'null', 'none', '#n/a')"
-_TITLE_ROWS = 100
-_GROUPED = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"  # 1,234 or 1,234.5
+_BLANKS = ("", "na", "n/a", "nan", "-nan", "null", "none", "#n/a", "<na>", "nat")
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"  # 1,234 or 1,234.5
+_NUMBER_LIKE = r"(?i)^\s*[-+−]?([\d.,]*\d[.]?(e[-+]?\d+)?|inf|true|false)\s*$"
+_WHOLE = re.compile(r"-?\d{1,15}\.0+|-?\d\.\d+[eE]\+?(0?\d|1[0-4])")  # 7.0 or 7.000e+00
+_ESCAPED = re.compile(r"""\\["']|^'.*''.*'$""")
+_SAMPLE = 10_000  # Cells that decide whether a column is text. The rest must then agree.
 
 
+@dataclasses.dataclass
 class Sheet:
-    """A table's header, and its columns as numbers or labels. Empty rows are dropped.
+    """A header and R rows. Empty rows are dropped.
 
     Attributes:
       header: the columns' names, empty where one has none.
+      columns: the cells, as text or as the file typed them.
       rows: `[R]`, each row's number in the file, for messages.
+      other_rows: how many rows of the file hold no data, by what they hold instead.
+      set_aside: why each column of the file that is not among `columns` was left out.
     """
 
-    def __init__(self, path: Path, expected: Sequence[str]) -> None:
-        """Opens `path`. The header is the first row that has the `expected` names."""
-        require_room([path.stat().st_size], 1, "the table", "split it into a folder of files")
-        self._db = duckdb.connect(config={"temp_directory": ""})
-        is_text = path.suffix.lower() != ".parquet"
-        reader = "read_parquet($1, hive_partitioning = false)"
-        if is_text:
-            reader = (
-                "read_csv($1, header = false, all_varchar = true, null_padding = true, "
-                "comment = '', parallel = false, hive_partitioning = false)"
-            )
-        try:
-            self._db.execute(
-                f"CREATE TABLE file AS FROM {reader}", [glob.escape(str(path.absolute()))]
-            )
-        except duckdb.Error as error:
-            advice = "; is it UTF-8, with one kind of line ending?" * is_text
-            cause = str(error).splitlines()[0].rstrip(".")
-            raise InputError(f"the table cannot be read: {cause}{advice}") from error
+    header: list[str]
+    columns: list[pa.ChunkedArray]
+    rows: np.ndarray
+    other_rows: dict[str, int] = dataclasses.field(default_factory=dict)
+    set_aside: dict[str, str] = dataclasses.field(default_factory=dict)
 
-        described = self._db.execute("DESCRIBE file").fetchall()
-        self.header = [name for name, *_ in described]
-        self._is_text = [kind == "VARCHAR" for _, kind, *_ in described]
-        aliases = ", ".join(f"c{i}" for i in range(len(described)))
-        first = self._find_header(expected) if is_text else 0
-        self.header = ["" if name.startswith("__index_level_") else name for name in self.header]
-        cells = [
-            f"nullif(trim(c{i}), '')" if text else f"c{i}" for i, text in enumerate(self._is_text)
-        ]
-        self._db.execute(
-            f"CREATE VIEW cells AS SELECT rowid + 1 AS line, "
-            f"{', '.join(f'{cell} AS c{i}' for i, cell in enumerate(cells))} "
-            f"FROM file AS file({aliases}) WHERE rowid >= {first} "
-            f"AND ({' OR '.join(f'{cell} IS NOT NULL' for cell in cells)})"
+    def drop_empty_rows(self) -> None:
+        empty = np.ones(len(self.rows), bool)
+        for column in range(len(self.columns)):
+            if empty.any():
+                empty &= self.is_empty(column)
+        require(not empty.all(), "the table has no rows")
+        if empty.any():
+            self.other_rows["empty"] = int(empty.sum())
+            self.keep(~empty)
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Keeps the rows where `rows [R]` is true."""
+        self.rows, mask = self.rows[rows], pa.array(rows)
+        for i, cells in enumerate(self.columns):
+            self.columns[i] = cells.filter(mask)
+
+    def release(self, column: int) -> None:
+        """Frees a column that has been read, as text takes more memory than its numbers."""
+        self.columns[column] = pa.chunked_array([], pa.null())
+        pa.default_memory_pool().release_unused()
+
+    def is_empty(self, column: int, blanks: Sequence[str] = ("",)) -> np.ndarray:
+        """`[R]`, true for a cell that holds nothing, or one of `blanks` in any case."""
+        cells = self.columns[column]
+        empty = cells.is_null(nan_is_null=True)
+        if _is_text(cells):
+            text = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
+            empty = pc.or_(empty, pc.is_in(text, pa.array(blanks)))
+        return np.asarray(empty)
+
+    def holds(self, column: int) -> str:
+        """What most of a column's cells are: "numbers", "text" or "nothing"."""
+        cells = self.columns[column]
+        sample = _filled(cells.slice(0, _SAMPLE)) or _filled(cells)
+        if not len(sample):
+            return "nothing"
+        if not _is_text(cells):
+            return "numbers" if _is_numeric(cells) else "text"
+        return "numbers" if _matches(sample, _NUMBER_LIKE).mean() >= 0.5 else "text"
+
+    def numbers(self, column: int, decimal_comma: bool, infinite: bool = False) -> np.ndarray:
+        """`[R]` in double precision, with NaN for empty cells."""
+        cells = self.columns[column]
+        problem = (
+            "is not a finite number; correct it, or leave the column out with --ignore_columns"
         )
-        self.rows = self._select("line")[0]
-        require(len(self.rows), "the table has no rows")
-        named = [i for i, name in enumerate(self.header) if name] or [len(self.header)]
-        for column in range(named[-1] + 1, len(self.header)):
-            self._refuse(f"c{column} IS NOT NULL", column, "lies beyond the last named column")
+        if not _is_text(cells):
+            require(_is_numeric(cells), f"column {self.header[column]!r} holds {cells.type}")
+        elif decimal_comma or not _casts(cells.slice(0, _SAMPLE)):
+            cells = _spell_plainly(cells, decimal_comma)
+        try:
+            values = cells.cast(pa.float64(), safe=False)
+        except pa.ArrowInvalid:
+            cells = cells if decimal_comma else _spell_plainly(cells, decimal_comma)
+            self.refuse(~_matches(cells, _NUMBER) & np.asarray(cells.is_valid()), column, problem)
+            values = cells.cast(pa.float64())
+        numbers = np.asarray(values.to_numpy())
+        if not infinite:
+            self.refuse(np.isinf(numbers), column, problem)
+        return numbers
 
-    def numbers(self, columns: Sequence[int]) -> np.ndarray:
-        """`[R, C]` in double precision, with NaN for empty cells."""
-        texts = [column for column in columns if self._is_text[column]]
-        decimal_comma = self._has_decimal_comma(texts)
-        values = []
-        for column in columns:
-            cell, filled = f"c{column}", f"c{column} IS NOT NULL"
-            if column in texts:
-                filled, cell = f"lower({cell}) NOT IN {_BLANKS}", f"replace({cell}, '−', '-')"
-                if decimal_comma:
-                    cell = f"translate({cell}, ',.', '.,')"
-                cell = (
-                    f"if(regexp_full_match({cell}, '{_GROUPED}'), replace({cell}, ',', ''), {cell})"
-                )
-            value = f"try_cast({cell} AS DOUBLE)"
-            self._refuse(
-                f"{filled} AND coalesce(isinf({value}), true)",
-                column,
-                "is not a finite number; correct it, or leave the column out with --ignore_columns",
-            )
-            values.append(f"coalesce({value}, 'nan')")
-        return np.stack(self._select(*values), 1) if values else np.zeros((len(self.rows), 0))
+    def times(
+        self, columns: Sequence[int], decimal_comma: bool, date_format: str | None
+    ) -> tuple[np.ndarray, bool]:
+        """`[R]` from one column, or a date and a time of day, and whether they became seconds."""
+        column, cells = columns[-1], self.columns[columns[-1]]
+        for part in columns:
+            self.refuse(self.is_empty(part, _BLANKS), part, "is empty; every row needs its time")
+        if pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type):
+            per_second = 1000 ** ("s", "ms", "us", "ns").index(cells.type.unit)
+            return cells.cast(pa.int64()).to_numpy() / per_second, True
+        if len(columns) == 1 and self.holds(column) == "numbers" and not date_format:
+            first = str(cells[0].as_py())
+            if not re.fullmatch(r"\s*\d\d?\.\d\d?\.\d\d(\d\d)?\s*", first):
+                return self.numbers(column, decimal_comma), False
+        parts = [pc.utf8_trim_whitespace(self._text(part)) for part in columns]
+        texts, index = _distinct(pc.binary_join_element_wise(*parts, " "))
+        seconds = dates.to_seconds(texts, date_format)[index]
+        advice = "correct it, or give the form with --date_format, like '%d/%m/%Y %H:%M:%S'"
+        self.refuse(np.isnan(seconds), column, f"is no number, date or time; {advice}")
+        return seconds, True
 
     def labels(self, column: int) -> tuple[np.ndarray, list[str]]:
-        """Each row's index into the distinct values, which come in natural order: 2 before 10."""
-        self._refuse(f"c{column} IS NULL", column, "is empty")
-        text = f"c{column}::VARCHAR"
-        names = [
-            row[0]
-            for row in self._db.execute(f"SELECT DISTINCT {text} FROM cells ORDER BY 1").fetchall()
-        ]
-        rank = self._select(f"dense_rank() OVER (ORDER BY {text}) - 1")[0]
-        names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in names]
+        """Each row's index `[R]` into the distinct values, in natural order: 2 before 10."""
+        self.refuse(self.is_empty(column), column, "is empty")
+        texts, found = _distinct(self._text(column))
+        if any(escaped := [bool(_ESCAPED.search(text)) for text in texts]):
+            advice = 'has an escaped quote; quote cells with ", and double each " within them'
+            self.refuse(np.array(escaped)[found], column, advice)
+        names = [unicodedata.normalize("NFC", " ".join(text.split())) for text in texts]
+        # A tool that saves every column as floats writes object 7 as 7.0.
+        if all(_WHOLE.fullmatch(name) and float(name) % 1 == 0 for name in names if "." in name):
+            names = [str(int(float(name))) if "." in name else name for name in names]
         index = {name: i for i, name in enumerate(sorted(set(names), key=_natural))}
-        return np.array([index[name] for name in names])[rank], list(index)
+        return np.array([index[name] for name in names], np.int32)[found], list(index)
 
-    def _find_header(self, expected: Sequence[str]) -> int:
-        top = self._db.execute(f"FROM file LIMIT {_TITLE_ROWS}").fetchall()
-        require(top, "the table has no rows")
-        rows = [[(cell or "").strip() for cell in row] for row in top]
-
-        def likeness(row: list[str]) -> tuple[int, int]:
-            return len({*map(fold, row)} & {*map(fold, expected)}), sum(map(bool, row))
-
-        self.header = max(rows, key=likeness)
-        return rows.index(self.header) + 1
-
-    def _has_decimal_comma(self, columns: Sequence[int]) -> bool:
-        def anywhere(pattern: str, but: str = "") -> bool:
-            tests = [
-                f"regexp_full_match(c{i}, '{pattern}') AND NOT regexp_full_match(c{i}, '{but}')"
-                for i in columns
-            ]
-            return self._first(" OR ".join(tests) or "false", 0) is not None
-
-        if not anywhere(".*,.*"):
+    def has_decimal_comma(self, columns: Sequence[int]) -> bool:
+        """Whether the numbers in `columns` are written like 1.234,5."""
+        texts = {i: self.columns[i] for i in columns if _is_text(self.columns[i])}
+        if not any(contains(chunk, b",") for cells in texts.values() for chunk in cells.chunks):
             return False
-        if anywhere(r"[-+−]?[\d.]*,\d+([eE].*)?", but=_GROUPED):
+
+        def anywhere(pattern: str, but: str = "^$") -> bool:
+            trimmed = map(pc.utf8_trim_whitespace, texts.values())
+            return any(
+                (_matches(cells, pattern) & ~_matches(cells, but)).any() for cells in trimmed
+            )
+
+        if anywhere(r"^[-+−]?[\d.]*,\d+([eE].*)?$", but=_GROUPED):
             # One stray comma among decimal points is a slip, which `numbers` then names.
-            return not anywhere(r"[-+]?\d*\.\d+", but=r"[-+]?[1-9]\d{0,2}\.\d{3}")
-        if not anywhere(r".*\..*"):
-            for column in columns:
-                self._refuse(
-                    f"regexp_full_match(c{column}, '{_GROUPED}')",
+            return not anywhere(r"^[-+]?\d*\.\d+$", but=r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+        if not anywhere(r"^[-+−]?[\d,]*\.\d+([eE].*)?$"):
+            for column, cells in texts.items():
+                self.refuse(
+                    _matches(pc.utf8_trim_whitespace(cells), _GROUPED),
                     column,
                     "could have a decimal or a thousands comma; save it with decimal points",
                 )
         return False
 
-    def _select(self, *expressions: str) -> list[np.ndarray]:
-        named = ", ".join(f"{expression} AS v{i}" for i, expression in enumerate(expressions))
-        found = self._db.execute(f"SELECT {named} FROM cells ORDER BY line").fetchnumpy()
-        return [np.asarray(values) for values in found.values()]
-
-    def _first(self, condition: str, column: int) -> Any:
-        query = (
-            f"SELECT line, c{column}::VARCHAR FROM cells WHERE {condition} ORDER BY line LIMIT 1"
-        )
-        return self._db.execute(query).fetchone()
-
-    def _refuse(self, condition: str, column: int, problem: str) -> None:
-        if found := self._first(condition, column):
-            cell = "the cell" if found[1] is None else repr(found[1][:40])
+    def refuse(self, bad: np.ndarray, column: int, problem: str) -> None:
+        """Names the first cell of `column` where `bad [R]` is true."""
+        if bad.any():
+            row = int(bad.argmax())
+            value = self.columns[column][row].as_py()
+            cell = "the cell" if value is None or not str(value).strip() else repr(str(value)[:40])
             name = self.header[column] or column + 1
-            raise InputError(f"row {found[0]}, column {name!r}: {cell} {problem}")
+            raise InputError(f"row {self.rows[row]}, column {name!r}: {cell} {problem}")
+
+    def _text(self, column: int) -> pa.ChunkedArray:
+        cells = self.columns[column]
+        try:
+            return cells.cast(pa.string())
+        except pa.ArrowException as error:
+            raise InputError(f"column {self.header[column]!r} holds {cells.type}") from error
+
+
+def contains(cells: pa.StringArray, *marks: bytes) -> bool:
+    """Whether any mark may be in the cells. One search of their bytes is fast, and misses none."""
+    text = bytes(cells.buffers()[2] or b"")
+    return any(mark[-1:] in text and mark in text for mark in marks)
+
+
+def _is_text(cells: pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_string(cells.type))
+
+
+def _is_numeric(cells: pa.ChunkedArray) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(cells.type) for test in (*tests, pa.types.is_null))
+
+
+def _casts(cells: pa.ChunkedArray) -> bool:
+    try:
+        cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
+
+
+def _filled(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    empty = Sheet([""], [cells], np.zeros(0)).is_empty(0, _BLANKS)
+    return cells.filter(pa.array(~empty))
+
+
+def _distinct(cells: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+    """The distinct values, and each cell's index `[R]` among them."""
+    values = pc.unique(cells)
+    return values.to_pylist(), pc.index_in(cells, values).to_numpy()
+
+
+def _spell_plainly(cells: pa.ChunkedArray, decimal_comma: bool) -> pa.ChunkedArray:
+    """Numbers with a decimal point and no grouping, and null for every way to write a blank."""
+    chunks = []
+    for chunk in cells.chunks:
+        text = pc.ascii_lower(pc.utf8_trim_whitespace(chunk))
+        swaps = [("−", "-"), *[(".", "\0"), (",", "."), ("\0", ",")] * decimal_comma]
+        for old, new in swaps:
+            if contains(text, old.encode()):
+                text = pc.replace_substring(text, old, new)
+        if contains(text, b","):
+            grouped = pc.match_substring_regex(text, _GROUPED)
+            text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
+        for word, number in (("true", "1"), ("false", "0")):
+            if contains(text, word.encode()):
+                text = pc.if_else(pc.equal(text, word), number, text)
+        chunks.append(pc.if_else(pc.is_in(text, pa.array(_BLANKS)), None, text))
+    return pa.chunked_array(chunks, pa.string())
 
 
 def _natural(name: str) -> list[tuple[int, str]]:

@@ -43,13 +43,46 @@ def require_room(shape: Sequence[int], item_bytes: int, what: str, advice: str) 
     )
 
 
+@dataclasses.dataclass
+class Source:
+    """What a reader did with a file or a frame, beyond what its trajectories show.
+
+    Attributes:
+      name: the file.
+      rows: the rows of data in a table.
+      other_rows: how many more rows it has, by what they hold instead.
+      objects_per_row: above one for a wide table.
+      skipped: how many rows, or parts of wide rows, gave no state, by reason.
+      roles: the role of each column that was used.
+      set_aside: why each other column or array was not.
+      step: the usual time between frames.
+      in_seconds: the times were dates or times of day, and are now seconds.
+      clock: how times became frames.
+    """
+
+    name: str | None = None
+    rows: int | None = None
+    other_rows: dict[str, int] = dataclasses.field(default_factory=dict)
+    objects_per_row: int = 1
+    skipped: dict[str, int] = dataclasses.field(default_factory=dict)
+    roles: dict[str, str] = dataclasses.field(default_factory=dict)
+    set_aside: dict[str, str] = dataclasses.field(default_factory=dict)
+    step: float | None = None
+    in_seconds: bool = False
+    clock: str | None = None
+
+    def skip(self, reason: str, count: int) -> None:
+        if count:
+            self.skipped[reason] = count
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Trajectories:
     """E episodes of T steps, with N objects of D features, as NumPy arrays on the host.
 
     Attributes:
       states: `[E, T+1, N, D]`. The only required field.
-      feature_names: `[D]`. `x y z` are position and `vx vy vz` velocity, in any case.
+      feature_names: `[D]`. Names like `x y z` are position, and like `vx vy vz` velocity.
       types: `[N]` or `[E, N]`, the integer kind of each object.
       present: `[E, T+1, N]`, false where an object is absent or an episode has ended.
       bounds: `[2, P]`, the low and high corner of the arena.
@@ -121,7 +154,19 @@ class Trajectories:
 
     def fields(self) -> dict[str, Any]:
         """The fields that were given, by name."""
-        return {name: value for name, value in vars(self).items() if value is not None}
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def source(self) -> Source:
+        """How these were read. It is no field, so it is not saved, and `replace` drops it."""
+        source: Source = vars(self).get("_source") or Source()
+        return source
+
+    def read_from(self, source: Source) -> "Trajectories":
+        """Sets `source`, and returns these trajectories."""
+        object.__setattr__(self, "_source", source)
+        return self
 
     def replace(self, **changes: Any) -> "Trajectories":
         return dataclasses.replace(self, **changes)
@@ -177,7 +222,7 @@ def _convert(name: str, value: ArrayLike) -> np.ndarray | tuple[str, ...]:
     array = np.asarray(masked.data)
     if np.ma.is_masked(masked):
         require(name in ("actions", "rewards"), f"{name} has masked values; fill them")
-        array = masked.astype(float).filled(np.nan)  # Refused later, unless nobody is present.
+        array = np.where(masked.mask, np.nan, array)  # Refused later, unless nobody is present.
     if name in _NAMES:
         require(array.ndim == 1, f"{name} must be a list of names")
         return tuple(array.astype(str).tolist())

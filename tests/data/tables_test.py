@@ -1,8 +1,8 @@
 import csv
 import io
 
-import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 import causal_jax as cj
@@ -67,7 +67,7 @@ def test_a_table_as_people_save_it(read, text):
 def test_parquet(read, tmp_path):
     expected = read(CLEAN)
     (tmp_path / "a.csv").write_text(CLEAN)
-    duckdb.read_csv(str(tmp_path / "a.csv")).write_parquet(str(tmp_path / "a.parquet"))
+    pd.read_csv(tmp_path / "a.csv").to_parquet(tmp_path / "a.parquet")
     np.testing.assert_equal(cj.load(tmp_path / "a.parquet").fields(), expected.fields())
 
 
@@ -81,7 +81,7 @@ def test_parquet(read, tmp_path):
         (CLEAN.replace("2.25", "2,25"), "row 5, column 6"),
         (CLEAN.replace("30,fly", "30,"), "row 7, column 'object'"),
         (CLEAN.replace("70,ant 2,ant", "70,ant 2,fly"), "differ in type"),
-        (CLEAN.replace("object", "id"), "no column 'object'.*--object_column"),
+        (CLEAN.replace("object", "who"), "no column 'object'.*--object_column"),
         (CLEAN.replace(",y", ",X"), "two columns called"),
         ("frame;object;x\n0;a;1,234\n1;a;2,345\n", "decimal or a thousands comma"),
         ("\n".join([HEADER, *ROWS[:2]]), "one frame"),

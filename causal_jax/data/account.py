@@ -1,0 +1,151 @@
+"""An account of how data was read, for a report and for the terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypedDict
+
+import numpy as np
+
+from causal_jax.data.files import Folder
+from causal_jax.data.layout import Layout, infer_layout, is_heading
+from causal_jax.data.trajectories import Trajectories
+
+_FILES_SHOWN, _NAMES_SHOWN = 3, 12
+
+
+class FileAccount(TypedDict):
+    """One file. The fields that it shares with `Source` are described there."""
+
+    name: str | None
+    rows: int | None
+    other_rows: dict[str, int]
+    objects_per_row: int
+    skipped: dict[str, int]
+    episodes: int
+    objects: int
+    frames: int
+    transitions: int
+    gaps: int
+    step: float | None
+    in_seconds: bool
+    clock: str | None
+    roles: dict[str, str]
+    set_aside: dict[str, str]
+
+
+class Account(TypedDict):
+    """Each file that was read, and why each other file of a folder was not."""
+
+    files: list[FileAccount]
+    set_aside: dict[str, str]
+
+
+def account(
+    data: Trajectories | Sequence[Trajectories],
+    position: Sequence[str] = (),
+    velocity: Sequence[str] = (),
+    *,
+    layout: Layout | None = None,
+) -> Account:
+    """How `data` was read, in values that JSON can hold. A folder's files are each read once.
+
+    The features' roles are those of `layout`, or else of `infer_layout` on the first file.
+    """
+    files = []
+    for part in [data] if isinstance(data, Trajectories) else data:
+        layout = layout or infer_layout(part, position, velocity)
+        files.append(_file_account(part, layout))
+    return {"files": files, "set_aside": dict(data.set_aside) if isinstance(data, Folder) else {}}
+
+
+def account_lines(account: Account) -> list[str]:
+    """The account in a few lines. A large folder gets its first files, and totals."""
+    files = account["files"]
+    lines = [line for file in files[:_FILES_SHOWN] for line in _file_lines(file)]
+    if len(files) > 1:
+        totals = {
+            "row": sum(file["rows"] or 0 for file in files),
+            "episode": sum(file["episodes"] for file in files),
+            "transition": sum(file["transitions"] for file in files),
+        }
+        counts = ", ".join(_count(total, noun) for noun, total in totals.items() if total)
+        lines.append(f"In all, {len(files)} files: {counts}.")
+    if account["set_aside"]:
+        lines.append(f"Files set aside: {_grouped(account['set_aside'])}.")
+    # Names come from the file, and must not move the cursor or colour the terminal.
+    return ["".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines]
+
+
+def _file_account(data: Trajectories, layout: Layout) -> FileAccount:
+    source, filled = data.source, np.asarray(data.presence.any(-1))
+    features = data.feature_names or [f"feature {i}" for i in range(data.states.shape[-1])]
+    meanings = {
+        name: "position" if i in layout.position
+        else "velocity" if i in layout.velocity
+        else "heading" if is_heading(name)
+        else "feature"
+        for i, name in enumerate(features)
+    }  # fmt: skip
+    step = source.step
+    if step is None and data.frame_numbers is not None and data.live.any():
+        step = float(np.median(np.diff(data.frame_numbers)[data.live]))
+    stretches = filled[:, 0].sum() + (filled[:, 1:] & ~filled[:, :-1]).sum()
+    return {
+        "name": source.name,
+        "rows": source.rows,
+        "other_rows": dict(source.other_rows),
+        "objects_per_row": source.objects_per_row,
+        "skipped": dict(source.skipped),
+        "episodes": data.num_episodes,
+        "objects": len(data.object_names or range(data.num_objects)),
+        "frames": int(filled.sum()),
+        "transitions": int(data.observed.sum()),
+        "gaps": int(stretches - filled.any(-1).sum()),
+        "step": step if step is None or np.isfinite(step) else None,
+        "in_seconds": source.in_seconds,
+        "clock": source.clock,
+        "roles": source.roles | meanings,
+        "set_aside": dict(source.set_aside),
+    }
+
+
+def _file_lines(file: FileAccount) -> list[str]:
+    counts = {
+        "row": file["rows"],
+        "object": file["objects"],
+        "episode": file["episodes"],
+        "frame": file["frames"],
+        "transition": file["transitions"],
+    }
+    sizes = ", ".join(_count(count, noun) for noun, count in counts.items() if count is not None)
+    lines = [f"Read {file['name'] or 'the data'}: {sizes}."]
+    if file["step"] is not None:
+        clock = f" ({file['clock']})" if file["clock"] else ""
+        gaps = f", with {_count(file['gaps'], 'gap')}" * bool(file["gaps"])
+        lines.append(f"  Step: {file['step']:.6g}{' s' * file['in_seconds']}{clock}{gaps}.")
+    wide = f" of each of {file['objects_per_row']} objects" * (file["objects_per_row"] > 1)
+    lines.append(f"  Columns{wide}: {_grouped(file['roles'])}.")
+    if file["set_aside"]:
+        lines.append(f"  Set aside: {_grouped(file['set_aside'])}.")
+    unit = "Parts of rows" if wide else "Rows"
+    for title, part in ((f"{unit} unused", file["skipped"]), ("Other rows", file["other_rows"])):
+        if part:
+            lines.append(f"  {title}: {', '.join(f'{n:,} {why}' for why, n in part.items())}.")
+    return lines
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _grouped(reasons: Mapping[str, str]) -> str:
+    """`x, y (position); note (text)`."""
+    groups: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        groups.setdefault(reason, []).append(name)
+    return "; ".join(f"{_some(group)} ({reason})" for reason, group in groups.items())
+
+
+def _some(names: Iterable[str]) -> str:
+    names = list(names)
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)

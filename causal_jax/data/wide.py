@@ -1,0 +1,124 @@
+"""Tables with a row per time and columns per object, such as `time, x1, y1, x2, y2`."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from causal_jax.data import names
+from causal_jax.data.columns import Columns, find_role
+from causal_jax.data.errors import require
+from causal_jax.data.sheets import Sheet
+
+_TOKEN = re.compile(r"[(\[][^()\[\]]*[)\]]|\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+_MOST_TOKENS = 8
+_QUANTITIES = {"a", "acc", "accel", "acceleration", "force", "min", "max", "std", "err", "error"}
+
+
+def to_long(sheet: Sheet, columns: Columns) -> Sheet | None:
+    """The same table with a row per object per time. None if it is not wide."""
+    ignored = {names.fold(name) for name in columns.ignore_columns}
+    header = ["" if names.fold(name) in ignored else name for name in sheet.header]
+    if columns.object_column or any(names.rank(name, "object") in (0, 1) for name in header):
+        return None
+    objects = _find_objects(header)
+    if len(objects) < 2 or (find_role(header, "object") and names.vectors(header, velocity=False)):
+        return None
+
+    # For each feature, its name and its column for each object.
+    features: dict[str, tuple[str, dict[str, int]]] = {}
+    shared = []
+    for i, name in enumerate(header):
+        splits = [split for split in _splits(name) if split[0].lower() in objects]
+        if not splits or names.fold(name).startswith("action"):
+            shared += [i] * bool(name)
+            continue
+        owner, feature = max(splits, key=lambda split: len(split[0]))
+        owners = features.setdefault(names.fold(feature), (feature, {}))[1]
+        require(owner.lower() not in owners, f"there are two columns called {name!r}; rename one")
+        owners[owner.lower()] = i
+    for feature, owners in features.values():
+        require(
+            not names.is_position(feature) or len(owners) > 1 or feature[-1:] in "zZ",
+            f"only {objects[next(iter(owners))]!r} has a column for {feature!r}; name every "
+            "object's columns alike, or leave it out with --ignore_columns",
+        )
+
+    count, rows = len(objects), len(sheet.rows)
+    long = Sheet(["object"], [], np.tile(sheet.rows, count))
+    long.columns.append(pa.chunked_array([pa.repeat(name, rows) for name in objects.values()]))
+    long.set_aside = {
+        name: "--ignore_columns" for name in sheet.header if names.fold(name) in ignored
+    }
+
+    def add(name: str, parts: Sequence[pa.ChunkedArray]) -> None:
+        if len({part.type for part in parts}) > 1:
+            parts = [part.cast(pa.string()) for part in parts]
+        long.header.append(name)
+        chunks = [chunk for part in parts for chunk in part.chunks]
+        long.columns.append(pa.chunked_array(chunks, parts[0].type))
+
+    # An object whose columns are all empty was not there, and takes no feature from the others.
+    empty = {i for _, at in features.values() for i in at.values() if sheet.holds(i) == "nothing"}
+    present = {who for _, at in features.values() for who, i in at.items() if i not in empty}
+    for key, (feature, owners) in features.items():
+        filled = {owner for owner, i in owners.items() if i not in empty}
+        if key in ignored:
+            long.set_aside[feature] = "--ignore_columns"
+        elif filled >= present and len(owners) == count and not find_role([feature], "object"):
+            add(feature, [sheet.columns[owners[owner]] for owner in objects])
+        else:
+            long.set_aside |= {header[i]: "not given for every object" for i in owners.values()}
+    given = {names.fold(name) for name in columns.given_names}
+    for i in shared:
+        has_role = any(find_role([header[i]], role) for role in ("frame", "episode", "reward"))
+        if has_role or names.fold(header[i]) in given or names.fold(header[i]).startswith("action"):
+            add(header[i], [sheet.columns[i]] * count)
+        else:
+            long.set_aside[header[i]] = "belongs to no object"
+    unknown = any(sheet.holds(i) != "nothing" for i in shared if header[i] in long.set_aside)
+    if not (columns.frame_column or find_role(long.header, "frame")):
+        require(
+            not unknown,
+            f"there is no column 'frame' among {[header[i] for i in shared]}; name it with "
+            "--frame_column, or count rows as frames by leaving these out with --ignore_columns",
+        )
+        add("frame", [pa.chunked_array([sheet.rows - sheet.rows[0]])] * count)
+    return long
+
+
+def long_columns(columns: Columns) -> Columns:
+    """The settings for the table that `to_long` gives, which has left out what was to be."""
+    return dataclasses.replace(columns, ignore_columns=())
+
+
+def _find_objects(header: Sequence[str]) -> dict[str, str]:
+    """The objects, by lower-case name: what is left of a column's name without a position's."""
+    axes: dict[str, set[str]] = {}
+    spelling: dict[str, str] = {}
+    for name in header:
+        whole = names.component(name)
+        if whole and whole.is_velocity:
+            continue
+        splits = [split for split in _splits(name) if names.is_position(split[1])]
+        if splits and not names.is_position(name):
+            owner, feature = min(splits, key=lambda split: len(split[0]))
+            if not _QUANTITIES & {*names.words(owner)[1:], names.key(owner) * (len(owner) > 1)}:
+                axes.setdefault(owner.lower(), set()).add(names.key(feature))
+                spelling.setdefault(owner.lower(), owner)
+    most = max(map(len, axes.values()), default=0)
+    return {owner: spelling[owner] for owner, found in axes.items() if len(found) >= min(most, 2)}
+
+
+def _splits(name: str) -> Iterator[tuple[str, str]]:
+    """Each way to take an object's name out of a column's, and the feature's name that is left."""
+    tokens = list(_TOKEN.finditer(name))
+    for i, first in enumerate(tokens if len(tokens) <= _MOST_TOKENS else ()):
+        for last in tokens[i:]:
+            before, after = name[: first.start()].rstrip("_.-: "), name[last.end() :]
+            after = after.lstrip("_.-: ")
+            if before or after:
+                owner = name[first.start() : last.end()]
+                yield owner.strip("([])"), f"{before} {after}".strip()
