@@ -48,12 +48,15 @@ class Motion:
         moves = self.stride > 0
         return np.where(moves, self.stride / np.maximum(self.spread, 1e-300), np.nan)
 
+    @property
+    def is_sine(self) -> np.ndarray:
+        """`[D]`, true for the sine and cosine of an angle, which are not position or velocity."""
+        squares = self.stretches[:100, 0].T ** 2
+        return np.array([(abs(square + squares - 1).max(1) < 0.01).any() for square in squares])
+
     def coordinates(self) -> list[int]:
-        """The features that move smoothly, less the sines and cosines of angles."""
-        smooth = np.flatnonzero(self.roughness < _SMOOTH)
-        squares = self.stretches[:, 0, smooth].T ** 2
-        on_circle = [(abs(square + squares - 1).max(1) < 0.01).any() for square in squares]
-        return [int(i) for i, circular in zip(smooth, on_circle, strict=True) if not circular]
+        """The features that move smoothly."""
+        return [int(i) for i in np.flatnonzero((self.roughness < _SMOOTH) & ~self.is_sine)]
 
     def rates(self, positions: list[int], least_fit: float = 0.8) -> dict[int, int]:
         """For those of `positions` that have one, the feature that is its rate of change."""
@@ -68,7 +71,7 @@ class Motion:
         fit = np.minimum(
             cosine(moved, summed), cosine(moved - moved.mean(0), summed - summed.mean(0))
         )
-        fit[np.arange(len(positions)), positions] = 0
+        fit[np.arange(len(positions)), positions] = fit[:, self.is_sine] = 0
         found: dict[int, int] = {}
         for row in np.argsort(-fit.max(1, initial=0)):
             if fit[row].max() > least_fit and fit[row].argmax() not in found.values():
