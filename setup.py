@@ -36,7 +36,7 @@ setup(
         "pillow>=10.4",
         "platformdirs>=4.0",
         "pyarrow>=17",
-        "python-calamine>=0.4",
+        "python-calamine>=0.12",
         "scipy>=1.13",
         "tqdm>=4.66",
     ],

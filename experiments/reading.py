@@ -20,9 +20,9 @@ _OBJECTS, _FRAMES = 100, 1000
 
 
 def write_table(path: Path, rows: int) -> None:
-    """Episodes of 100 walkers, with times rounded at 30 frames a second and float32 states."""
+    """Episodes of 100 walkers, with times rounded at 30 frames a second and states in 17 digits."""
     frame, walker = np.divmod(np.arange(_FRAMES * _OBJECTS), _OBJECTS)
-    velocity = np.random.default_rng(0).normal(size=(2, _FRAMES, _OBJECTS)).astype(np.float32)
+    velocity = np.random.default_rng(0).normal(size=(2, _FRAMES, _OBJECTS))
     states = np.concatenate([velocity.cumsum(1), velocity]).reshape(4, -1)
     table = {"time": (frame / 30).round(2), "object": [f"ant {i}" for i in walker]}
     table |= dict(zip(("x", "y", "vx", "vy"), states, strict=True))

@@ -5,6 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from causal_jax.data.errors import InputError
 from causal_jax.data.files import Folder
 from causal_jax.data.layout import Layout, infer_layout, is_heading
 from causal_jax.data.trajectories import Trajectories
@@ -43,16 +44,18 @@ def account(
     data: Trajectories | Sequence[Trajectories],
     position: Sequence[str] = (),
     velocity: Sequence[str] = (),
-    *,
-    layout: Layout | None = None,
 ) -> Account:
     """How `data` was read, in values that JSON can hold. A folder's files are each read once.
 
-    The features' roles are those of `layout`, or else of `infer_layout` on the first file.
+    `position` and `velocity` are as for `infer_layout`. Where that fails, no feature is called
+    either, and the error is left to whoever needs the layout.
     """
     files = []
     for part in [data] if isinstance(data, Trajectories) else data:
-        layout = layout or infer_layout(part, position, velocity)
+        try:
+            layout = infer_layout(part, position, velocity)
+        except InputError:
+            layout = Layout((), (), ())
         files.append(_file_account(part, layout))
     return {"files": files, "set_aside": dict(data.set_aside) if isinstance(data, Folder) else {}}
 

@@ -74,9 +74,10 @@ def place_on_grid(
     shared = not (follows & (intervals < 1.25 * usual) & (np.diff(moment) > 1)).any()
     single = follows & (intervals < 1.5 * usual)
     sparse = not counts_frames and 2 * single.sum() < follows.sum()
-    if not regular or rests or sparse or _has_slow_track(follows, single):
-        knots = starts if regular and shared else None
-        return _resample(episode, follows, time, usual, rests, knots)
+    if not regular or rests or sparse or _has_other_rates(follows, single, intervals / usual):
+        spans = np.diff(time[starts])[np.diff(episode[starts]) == 0] / usual
+        on_beat = shared and np.mean(abs(spans - np.maximum(spans.round(), 1)) < 0.15) > 0.99
+        return _resample(episode, follows, time, usual, rests, starts if on_beat else None)
     if not shared:
         grid = _align(episode, follows, time, usual, counts_frames)
         return grid or _resample(episode, follows, time, usual, rests, None)
@@ -135,14 +136,16 @@ def _rests(steps: np.ndarray, travel: np.ndarray) -> bool:
     return bool(smooth and np.mean(gaps < 2 * stride) >= 0.75)
 
 
-def _has_slow_track(follows: np.ndarray, single: np.ndarray) -> bool:
-    """Whether some object is recorded at a lower rate, and so would have no transitions."""
+def _has_other_rates(follows: np.ndarray, single: np.ndarray, steps: np.ndarray) -> bool:
+    """Whether some objects or episodes are recorded at a rate of their own."""
     track = np.cumsum(~follows, dtype=np.int32)
-    intervals = np.bincount(track[follows], minlength=track[-1] + 1)
-    singles = np.bincount(track[single], minlength=track[-1] + 1)
-    return bool(
-        intervals[(intervals >= 10) & (singles < 0.1 * intervals)].sum() > 0.01 * len(track)
+    count, singles, total = (
+        np.bincount(track, weights) for weights in (follows, single, steps * single)
     )
+    slow = (count >= 10) & (singles < 0.1 * count)
+    expected = singles * total.sum() / max(1, singles.sum())
+    off = (singles >= 20) & (abs(total - expected) > 0.08 * expected)
+    return bool(count[slow | off].sum() > 0.01 * len(track))
 
 
 def _moments(episode: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,13 +3,18 @@
 import codecs
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from causal_jax.data import names
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.names import fold
 from causal_jax.data.settings import check_settings, setting
+
+if TYPE_CHECKING:
+    from causal_jax.data.sheets import Sheet
 
 _ACTION = re.compile(r"action(_.+|\d*)")
 # A box as (left, top, width, height), or as (left, top, right, bottom).
@@ -107,11 +112,9 @@ def find_role(header: Sequence[str], role: str) -> list[int]:
     return [i for i, rank in enumerate(ranks) if rank == best]
 
 
-def assign_roles(header: Sequence[str], holds: Callable[[int], str], columns: Columns) -> Roles:
-    """Gives columns the roles that the user names, and then those that their own names mean.
-
-    `holds` says whether a column has "numbers", "text" or "nothing".
-    """
+def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
+    """Gives columns the roles that the user names, and then those that their own names mean."""
+    header, holds = sheet.header, sheet.holds
     free = list(header)  # A column's name is blanked once it has a role.
     shown = str([name for name in header if name][:40])
 
@@ -172,7 +175,15 @@ def assign_roles(header: Sequence[str], holds: Callable[[int], str], columns: Co
     if holds(frame[0]) == "text" and names.key(header[frame[0]]) == "time":
         frame = take([i for i, name in enumerate(free) if names.key(name) == "date"][:1]) + frame
     subject = subject or only("object")
-    episode, reward = episode or take(usual("episode")), reward or take(usual("reward")[:1])
+    # A `period` of 2.5 is a feature.
+    episode = episode or take(
+        [
+            i
+            for i in usual("episode")
+            if fold(header[i]) == "episode" or not _has_fractions(sheet, i)
+        ]
+    )
+    reward = reward or take(usual("reward")[:1])
     actions = actions or take([i for i, name in enumerate(free) if _ACTION.fullmatch(fold(name))])
     types = types or take([i for i, name in enumerate(free) if fold(name) == "type"])
     sure_type = bool(types)
@@ -191,7 +202,7 @@ def assign_roles(header: Sequence[str], holds: Callable[[int], str], columns: Co
         if names.vectors(free, velocity=False) and not (box and keys[box[0]].startswith("bb")):
             box = []
         take(box)
-        for i, reason in _not_features(free, holds, tracker, bool(box)).items():
+        for i, reason in _not_features(sheet, free, frame[-1], tracker, bool(box)).items():
             put_aside([i], reason)
         features = take([i for i, name in enumerate(free) if name])
     put_aside([i for i, name in enumerate(free) if name], "not in --feature_columns")
@@ -203,9 +214,10 @@ def assign_roles(header: Sequence[str], holds: Callable[[int], str], columns: Co
 
 
 def _not_features(
-    free: Sequence[str], holds: Callable[[int], str], tracker: str | None, has_box: bool
+    sheet: "Sheet", free: Sequence[str], frame: int, tracker: str | None, has_box: bool
 ) -> dict[int, str]:
     """Why each of the columns without a role is no feature, if it is none."""
+    holds = sheet.holds
     free = [name if name and holds(i) != "nothing" else name and " " for i, name in enumerate(free)]
     positions, velocities = (names.vectors(free, velocity=kind) for kind in (False, True))
     motion = {i for vectors in (positions, velocities) for v in vectors[:1] for i in v.values()}
@@ -219,7 +231,7 @@ def _not_features(
             reasons[i] = "empty"
         elif holds(i) == "text":
             reasons[i] = "text"
-        elif names.rank(name, "frame") in (0, 1, *names.TIMES):
+        elif names.rank(name, "frame") in (0, 1, *names.TIMES) and _keeps_pace(sheet, i, frame):
             reasons[i] = "a second clock"
         elif names.is_bookkeeping(name):
             reasons[i] = "bookkeeping"
@@ -228,6 +240,21 @@ def _not_features(
         elif (tracker or has_box) and not names.is_heading(name):
             reasons[i] = f"{tracker or 'the tracker'}'s bookkeeping"
     return reasons
+
+
+def _has_fractions(sheet: "Sheet", column: int) -> bool:
+    values = sheet.sample(column)
+    return bool((values[np.isfinite(values)] % 1).any())
+
+
+def _keeps_pace(sheet: "Sheet", column: int, frame: int) -> bool:
+    """Whether a column rises and falls with the frame, as a time does and a temperature `T` not."""
+    own, frames = sheet.sample(column), sheet.sample(frame)
+    if len(own) != len(frames):
+        return True
+    later, earlier = frames[1:] > frames[:-1], frames[1:] < frames[:-1]
+    against = (later & (own[1:] < own[:-1])) | (earlier & (own[1:] > own[:-1]))
+    return bool(against.sum() <= 0.1 * (later | earlier).sum())
 
 
 def _find_all(keys: Sequence[str], patterns: Sequence[str]) -> list[int]:

@@ -179,10 +179,11 @@ def _rows(
     file: IO[str], dialect: _Dialect, header: headers.Header, usual: int
 ) -> Iterator[list[str]]:
     """The rows below the header, refusing each way in which cells can slip or rows can vanish."""
-    number, width = header.start, len(header.names)
-    for _ in itertools.islice(_reader(file, dialect, strict=False), header.start):
-        pass
+    number, width = 0, len(header.names)
     try:
+        above = itertools.islice(_reader(file, dialect, strict=False), header.start)
+        for number, row in enumerate(above, 1):
+            require(not _holds_rows(row, dialect.separator), f"row {number} {_UNCLOSED}")
         for number, row in enumerate(_reader(file, dialect, strict=True), header.start + 1):
             text = "".join(row)
             if "\n" in text or "\r" in text:

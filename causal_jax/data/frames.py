@@ -105,7 +105,12 @@ def read_spreadsheet(path: Path, columns: Columns) -> Sheet:
         with python_calamine.load_workbook(path) as book:
             titles = [x for x in book.sheet_names if fold(x) == fold(columns.sheet or x)]
             require(titles, f"there is no sheet {columns.sheet!r} among {book.sheet_names}")
-            sheets = {x: book.get_sheet_by_name(x).to_python(skip_empty_area=False) for x in titles}
+            sheets = {
+                x: book.get_sheet_by_name(x, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
+                for x in titles
+            }
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"the spreadsheet cannot be read: {error}") from error
 

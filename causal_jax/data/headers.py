@@ -47,23 +47,24 @@ def find_header(top: Sequence[Sequence[str]], columns: Columns) -> Header:
     rows = [[cell.strip() for cell in row] for row in top]
     require(any(map(any, rows)), "the table has no rows")
     data = [i for i, row in enumerate(rows) if _is_data(row)]
-    width = _width(rows[data[-1]]) if data else 0
+    width = max((_width(rows[i]) for i in data[len(data) // 2 :]), default=0)
 
     def likeness(i: int) -> tuple[int, int]:
         return known_names(rows[i], columns), sum(map(bool, rows[i]))
 
     # A header has no numbers, unless its other names show that it is one.
+    like_data = [i for i in data if _is_like(rows[i], rows[data[-1]])]
     candidates = [
         i
         for i, row in enumerate(rows)
-        if (not _is_data(row) and 2 * _width(row) > width) or likeness(i)[0] >= 2 + _is_data(row)
+        if (not _is_data(row) and 2 * _width(row) > width)
+        or (i not in like_data and likeness(i)[0] >= 2 + _is_data(row))
     ]
     at = max(candidates, key=likeness, default=None)
-    like_data = [i for i in data if _is_like(rows[i], rows[data[-1]])]
     if at is None or (likeness(at)[0] < 2 and like_data and like_data[0] < at):
         require(data, "the table has no rows of numbers")
         # Without a header, a first row with an empty cell must not pass for a title.
-        start = next(i for i in data if is_number(rows[i][0]) or i in like_data)
+        start = next(i for i in data if is_number(rows[i][0]) or len(rows[i]) >= width)
         return Header(_renamed([""] * width, columns), start)
 
     start = next((i for i in data if i > at), 0)

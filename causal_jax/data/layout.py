@@ -21,7 +21,7 @@ __all__ = [
     "is_heading",
 ]
 
-_PLACEHOLDER = re.compile(r"[a-z]?|(f|feat|feature|c|col|column|v|var|dim|d|s|state|obs|[pqx])?\d+")
+_PLACEHOLDER = re.compile(r"|(f|feat|feature|c|col|column|v|var|dim|d|s|state|obs|[pqx])?\d+")
 _LEAST_STRETCHES = 30  # Fewer say nothing.
 _ALIKE = 3  # The axes of one space have steps within this factor of each other.
 

@@ -14,7 +14,7 @@ _UNIT = re.compile(
     r"|deg|degrees|rad|mps|kmh|utc"
 )
 _NUMBERED = r"(id|ids|no|nr|num|number|idx|index|name|identifier|count|counter)"
-_AXES = {"x": "x", "y": "y", "z": "z", "e": "east", "n": "north", "u": "up"}
+_AXES = {"x": "x", "y": "y", "z": "z", "e": "east", "n": "north"}
 _AXES |= {name: "east" for name in ("east", "easting")}
 _AXES |= {name: "north" for name in ("north", "northing")}
 _AXES |= {name: "lon" for name in ("lon", "long", "lng", "longitude")}
@@ -122,7 +122,7 @@ def component(name: str) -> Component | None:
 def vectors(names: Sequence[str], *, velocity: bool) -> list[dict[str, int]]:
     """The positions or velocities among `names`, each as {axis: index}. Plain names come first."""
     groups: dict[tuple[int, tuple[str, ...]], dict[str, int]] = {}
-    systems = (("x", "y", "z"), ("east", "north", "up"), ("lon", "lat"))
+    systems = (("x", "y", "z"), ("east", "north"), ("lon", "lat"))
     for system, axes in enumerate(systems):
         for axis in axes:
             for i, part in enumerate(map(component, names)):
@@ -132,7 +132,7 @@ def vectors(names: Sequence[str], *, velocity: bool) -> list[dict[str, int]]:
     whole = {
         (system, qualifier): group
         for (system, qualifier), group in groups.items()
-        if len(group.keys() - {"up"}) > 1 or (system == 0 and set(qualifier) <= {"pos", "position"})
+        if len(group) > 1 or (system == 0 and set(qualifier) <= {"pos", "position"})
     }
     return [whole[at] for at in sorted(whole, key=lambda at: (at[0], len(at[1])))]
 

@@ -15,9 +15,10 @@ from causal_jax.data.errors import InputError, require
 _BLANKS = ("", "na", "n/a", "nan", "-nan", "null", "none", "#n/a", "<na>", "nat")
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"  # 1,234 or 1,234.5
-_NUMBER_LIKE = r"(?i)^\s*[-+−]?([\d.,]*\d[.]?(e[-+]?\d+)?|inf|true|false)\s*$"
+_NUMBER_LIKE = r"(?i)^\s*[-+−]?([\d.,\x{a0}\x{202f}]*\d[.]?(e[-+]?\d+)?|inf|true|false)\s*$"
 _WHOLE = re.compile(r"-?\d{1,15}\.0+|-?\d\.\d+[eE]\+?(0?\d|1[0-4])")  # 7.0 or 7.000e+00
 _ESCAPED = re.compile(r"""\\["']|^'.*''.*'$""")
+_SPACES = (("\xa0", ""), ("\u202f", ""))  # Spreadsheets in French group digits with these.
 _SAMPLE = 10_000  # Cells that decide whether a column is text. The rest must then agree.
 
 
@@ -62,12 +63,7 @@ class Sheet:
 
     def is_empty(self, column: int, blanks: Sequence[str] = ("",)) -> np.ndarray:
         """`[R]`, true for a cell that holds nothing, or one of `blanks` in any case."""
-        cells = self.columns[column]
-        empty = cells.is_null(nan_is_null=True)
-        if _is_text(cells):
-            text = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
-            empty = pc.or_(empty, pc.is_in(text, pa.array(blanks)))
-        return np.asarray(empty)
+        return _is_empty(self.columns[column], blanks)
 
     def holds(self, column: int) -> str:
         """What most of a column's cells are: "numbers", "text" or "nothing"."""
@@ -79,23 +75,32 @@ class Sheet:
             return "numbers" if _is_numeric(cells) else "text"
         return "numbers" if _matches(sample, _NUMBER_LIKE).mean() >= 0.5 else "text"
 
+    def sample(self, column: int) -> np.ndarray:
+        """The first cells as numbers, to tell what a column is. Empty unless all are numbers."""
+        cells = self.columns[column].slice(0, _SAMPLE).combine_chunks()
+        if _is_text(cells):
+            cells = _spell_plainly(cells, decimal_comma=contains(cells, b","))
+        values = _cast(cells) if _is_text(cells) or _is_numeric(cells) else None
+        return np.zeros(0) if values is None else values
+
     def numbers(self, column: int, decimal_comma: bool, infinite: bool = False) -> np.ndarray:
         """`[R]` in double precision, with NaN for empty cells."""
         cells = self.columns[column]
         problem = (
             "is not a finite number; correct it, or leave the column out with --ignore_columns"
         )
-        if not _is_text(cells):
-            require(_is_numeric(cells), f"column {self.header[column]!r} holds {cells.type}")
-        elif decimal_comma or not _casts(cells.slice(0, _SAMPLE)):
-            cells = _spell_plainly(cells, decimal_comma)
-        try:
-            values = cells.cast(pa.float64(), safe=False)
-        except pa.ArrowInvalid:
-            cells = cells if decimal_comma else _spell_plainly(cells, decimal_comma)
-            self.refuse(~_matches(cells, _NUMBER) & np.asarray(cells.is_valid()), column, problem)
-            values = cells.cast(pa.float64())
-        numbers = np.asarray(values.to_numpy())
+        is_text = _is_text(cells)
+        require(is_text or _is_numeric(cells), f"column {self.header[column]!r} holds {cells.type}")
+        numbers, start = np.empty(len(cells)), 0
+        for chunk in cells.chunks:
+            values = None if is_text and decimal_comma else _cast(chunk)
+            if values is None:
+                values = _cast(chunk := _spell_plainly(chunk, decimal_comma))
+            if values is None:
+                bad = ~_matches(chunk, _NUMBER) & np.asarray(chunk.is_valid())
+                self.refuse(np.append(np.zeros(start, bool), bad), column, problem)
+            numbers[start : start + len(chunk)] = values
+            start += len(chunk)
         if not infinite:
             self.refuse(np.isinf(numbers), column, problem)
         return numbers
@@ -138,19 +143,18 @@ class Sheet:
     def has_decimal_comma(self, columns: Sequence[int]) -> bool:
         """Whether the numbers in `columns` are written like 1.234,5."""
         texts = {i: self.columns[i] for i in columns if _is_text(self.columns[i])}
-        if not any(contains(chunk, b",") for cells in texts.values() for chunk in cells.chunks):
-            return False
 
-        def anywhere(pattern: str, but: str = "^$") -> bool:
-            trimmed = map(pc.utf8_trim_whitespace, texts.values())
+        def anywhere(mark: bytes, pattern: str, but: str = "^$") -> bool:
+            chunks = (chunk for cells in texts.values() for chunk in cells.chunks)
+            trimmed = (pc.utf8_trim_whitespace(chunk) for chunk in chunks if contains(chunk, mark))
             return any(
                 (_matches(cells, pattern) & ~_matches(cells, but)).any() for cells in trimmed
             )
 
-        if anywhere(r"^[-+−]?[\d.]*,\d+([eE].*)?$", but=_GROUPED):
+        if anywhere(b",", r"^[-+−]?[\d.\x{a0}\x{202f}]*,\d+([eE].*)?$", but=_GROUPED):
             # One stray comma among decimal points is a slip, which `numbers` then names.
-            return not anywhere(r"^[-+]?\d*\.\d+$", but=r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
-        if not anywhere(r"^[-+−]?[\d,]*\.\d+([eE].*)?$"):
+            return not anywhere(b".", r"^[-+]?\d*\.\d+$", but=r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+        if anywhere(b",", _GROUPED) and not anywhere(b".", r"^[-+−]?[\d,]*\.\d+([eE].*)?$"):
             for column, cells in texts.items():
                 self.refuse(
                     _matches(pc.utf8_trim_whitespace(cells), _GROUPED),
@@ -191,12 +195,22 @@ def _is_numeric(cells: pa.ChunkedArray) -> bool:
     return any(test(cells.type) for test in (*tests, pa.types.is_null))
 
 
-def _casts(cells: pa.ChunkedArray) -> bool:
+def _is_empty(cells: pa.ChunkedArray, blanks: Sequence[str]) -> np.ndarray:
+    empty = [np.zeros(0, bool)]
+    for chunk in cells.chunks:  # One at a time, so that no copy of a whole column is made.
+        found = chunk.is_null(nan_is_null=True)
+        if _is_text(cells):
+            text = pc.ascii_lower(pc.utf8_trim_whitespace(chunk))
+            found = pc.or_(found, pc.is_in(text, pa.array(blanks)))
+        empty.append(np.asarray(found))
+    return np.concatenate(empty)
+
+
+def _cast(cells: pa.Array) -> np.ndarray | None:
     try:
-        cells.cast(pa.float64())
+        return np.asarray(cells.cast(pa.float64(), safe=False))
     except pa.ArrowInvalid:
-        return False
-    return True
+        return None
 
 
 def _matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
@@ -204,8 +218,7 @@ def _matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
 
 
 def _filled(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    empty = Sheet([""], [cells], np.zeros(0)).is_empty(0, _BLANKS)
-    return cells.filter(pa.array(~empty))
+    return cells.filter(pa.array(~_is_empty(cells, _BLANKS)))
 
 
 def _distinct(cells: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
@@ -214,23 +227,19 @@ def _distinct(cells: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     return values.to_pylist(), pc.index_in(cells, values).to_numpy()
 
 
-def _spell_plainly(cells: pa.ChunkedArray, decimal_comma: bool) -> pa.ChunkedArray:
+def _spell_plainly(cells: pa.StringArray, decimal_comma: bool) -> pa.StringArray:
     """Numbers with a decimal point and no grouping, and null for every way to write a blank."""
-    chunks = []
-    for chunk in cells.chunks:
-        text = pc.ascii_lower(pc.utf8_trim_whitespace(chunk))
-        swaps = [("−", "-"), *[(".", "\0"), (",", "."), ("\0", ",")] * decimal_comma]
-        for old, new in swaps:
-            if contains(text, old.encode()):
-                text = pc.replace_substring(text, old, new)
-        if contains(text, b","):
-            grouped = pc.match_substring_regex(text, _GROUPED)
-            text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
-        for word, number in (("true", "1"), ("false", "0")):
-            if contains(text, word.encode()):
-                text = pc.if_else(pc.equal(text, word), number, text)
-        chunks.append(pc.if_else(pc.is_in(text, pa.array(_BLANKS)), None, text))
-    return pa.chunked_array(chunks, pa.string())
+    text = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
+    for old, new in [("−", "-"), *_SPACES, *[(".", "\0"), (",", "."), ("\0", ",")] * decimal_comma]:
+        if contains(text, old.encode()):
+            text = pc.replace_substring(text, old, new)
+    if contains(text, b","):
+        grouped = pc.match_substring_regex(text, _GROUPED)
+        text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
+    for word, number in (("true", "1"), ("false", "0")):
+        if contains(text, word.encode()):
+            text = pc.if_else(pc.equal(text, word), number, text)
+    return pc.if_else(pc.is_in(text, pa.array(_BLANKS)), None, text)
 
 
 def _natural(name: str) -> list[tuple[int, str]]:

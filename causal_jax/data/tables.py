@@ -34,7 +34,7 @@ def read_table(sheet: Sheet, columns: Columns) -> Trajectories:
     if long := wide.to_long(sheet, columns):
         source.objects_per_row = len(long.rows) // len(sheet.rows)
         sheet, columns = long, wide.long_columns(columns)
-    roles = assign_roles(sheet.header, sheet.holds, columns)
+    roles = assign_roles(sheet, columns)
     if roles.tracker == "TrackMate":
         tracked = ~sheet.is_empty(roles.object, ("", "none"))
         require(tracked.any(), "no spot belongs to a track")
@@ -195,7 +195,8 @@ def _features(
     for column in (*roles.box, *roles.features):
         # TRex writes infinity for what it could not measure.
         numbers = sheet.numbers(column, comma, bool(roles.lost) or roles.tracker == "TRex")
-        values.append(np.where(np.isinf(numbers), np.nan, numbers))
+        numbers[np.isinf(numbers)] = np.nan
+        values.append(numbers)
         sheet.release(column)
 
     vectors = names.vectors(header, velocity=False)

@@ -24,7 +24,7 @@ def to_long(sheet: Sheet, columns: Columns) -> Sheet | None:
     if columns.object_column or any(names.rank(name, "object") in (0, 1) for name in header):
         return None
     objects = _find_objects(header)
-    if len(objects) < 2 or (find_role(header, "object") and names.vectors(header, velocity=False)):
+    if not objects or (find_role(header, "object") and names.vectors(header, velocity=False)):
         return None
 
     # For each feature, its name and its column for each object.
@@ -98,18 +98,30 @@ def _find_objects(header: Sequence[str]) -> dict[str, str]:
     """The objects, by lower-case name: what is left of a column's name without a position's."""
     axes: dict[str, set[str]] = {}
     spelling: dict[str, str] = {}
+    sure = set()
     for name in header:
-        whole = names.component(name)
-        if whole and whole.is_velocity:
-            continue
         splits = [split for split in _splits(name) if names.is_position(split[1])]
-        if splits and not names.is_position(name):
-            owner, feature = min(splits, key=lambda split: len(split[0]))
-            if not _QUANTITIES & {*names.words(owner)[1:], names.key(owner) * (len(owner) > 1)}:
-                axes.setdefault(owner.lower(), set()).add(names.key(feature))
-                spelling.setdefault(owner.lower(), owner)
-    most = max(map(len, axes.values()), default=0)
-    return {owner: spelling[owner] for owner, found in axes.items() if len(found) >= min(most, 2)}
+        if not splits:
+            continue
+        owner, feature = min(splits, key=lambda split: _awkwardness(name, *split))
+        # `c_x` is one object's centre, unless `a_x` and `b_x` show that c is an object.
+        whole = names.component(name)
+        if not (whole and (whole.is_plain or whole.is_velocity)):
+            sure.add(owner.lower())
+        elif len(owner) > 1 or whole.is_velocity != (owner in "vV"):
+            continue
+        if not _QUANTITIES & {*names.words(owner)[1:], names.key(owner) * (len(owner) > 1)}:
+            axes.setdefault(owner.lower(), set()).add(names.key(feature))
+            spelling.setdefault(owner.lower(), owner)
+    least = min(2, max(map(len, axes.values()), default=0))
+    objects = {owner: spelling[owner] for owner, found in axes.items() if len(found) >= least}
+    return objects if len(sure & objects.keys()) > 1 else {}
+
+
+def _awkwardness(name: str, owner: str, feature: str) -> tuple[bool, int, bool]:
+    """`p1_x` is the x of p1, and `x_e` that of e. Otherwise the shortest owner is the best."""
+    torn = owner.isdigit() and len(names.words(feature)) > 1 and not name.endswith(owner)
+    return torn, len(owner), names.key(feature) not in "xyz"
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:

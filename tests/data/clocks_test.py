@@ -71,6 +71,7 @@ UNEVEN = {
     "shared": RNG.uniform(0.2, 1.8, (FRAMES, 1)).cumsum(0) + np.zeros(OBJECTS),
     "per object": RNG.uniform(0.4, 1.6, TICKS.shape).cumsum(0),
     "two rates": TICKS * [1, 1, 1, 2],
+    "25 and 30 a second": TICKS * [1, 1, 1, 1.2],
     "drifting clocks": TICKS * [1, 1.01, 1.02, 1.05],
 }
 

@@ -80,6 +80,11 @@ TABLES = {
     "a mass is a feature": ("frame,object,x,y,mass\n" + rows("{t},{n},{x},{y},{n}"), "x,y,mass"),
     "wide, numbered": ("Cars,2\nTime,E1,N1,E2,N2,gap1\n" + wide("{},{},{},{},{},3"), "E,N"),
     "wide, named": ("t,ann_x,ann_y,bob_x,bob_y\n" + wide("{},{},{},{},{}"), "x,y"),
+    "wide, p1": ("t,p1_x,p1_y,p2_x,p2_y\n" + wide("{},{},{},{},{}"), "x,y"),
+    "a period and a T are features": (
+        "frame,object,x,y,period,T\n" + rows("{t},{n},{x},{y},{n}.5,{vx}"),
+        "x,y,period,T",
+    ),
     "wide, units": ("t,X1 (m),Y1 (m),X2 (m),Y2 (m)\n" + wide("{},{},{},{},{}"), "X (m),Y (m)"),
     "wide, no time": ("pos_x_a,pos_y_a,pos_x_b,pos_y_b\n" + wide("{1},{2},{3},{4}"), "pos_x,pos_y"),
     "wide, two headers": (",ann,,bob,\ntime,x,y,x,y\n" + wide("{},{},{},{},{}"), "x,y"),
@@ -123,6 +128,14 @@ def test_without_a_header_the_message_gives_the_flag(read, template, features):
 def test_what_is_ambiguous_names_the_flag(read, text, message):
     with pytest.raises(cj.InputError, match=message):
         read(text)
+
+
+def test_any_letter_can_name_an_object_in_a_wide_table():
+    letters = "abcenprvx"
+    table = {f"{who}_{axis}": TIME[:, 0] + i for i, who in enumerate(letters) for axis in "xy"}
+    data = cj.load(pd.DataFrame(table).drop(columns=["x_x", "x_y"]))
+    assert data.object_names == tuple(letters[:-1])
+    np.testing.assert_array_equal(data.states[0, ..., 1], TIME + np.arange(8))
 
 
 FRAME = pd.DataFrame(

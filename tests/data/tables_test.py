@@ -50,6 +50,7 @@ def test_names_gaps_and_absences(read):
         CLEAN.replace("70,ant 2", "70,ant\xa02"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ";").replace(".", ",").replace("1000,", "1.000,"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1000,", "1\xa0000,"),
         CLEAN.replace("1000.75", '"1,000.75"'),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("frame,object", "Frame,OBJECT"),
