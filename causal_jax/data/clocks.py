@@ -65,7 +65,7 @@ def place_on_grid(
         np.abs(time).max() < 2**50 * min(usual, step or usual),
         "the times are too large for their steps to be told apart; subtract the first",
     )
-    rests = not counts_frames and _rests(intervals[follows] / usual, travel[follows])
+    rests = not counts_frames and _rests(follows, intervals / usual, travel)
     if step is not None and abs(step / usual - 1) > 0.01:
         return _resample(episode, follows, time, step, rests, None)
 
@@ -119,21 +119,22 @@ def _keeps_time(intervals: np.ndarray, travel: np.ndarray) -> bool:
     if np.quantile(abs(drift[span:] - drift[:-span]), 0.75) > 0.6 * step:
         return False
     # Frames that are dropped at a steady rate cancel too, but objects go farther across them.
-    long = intervals >= 1.75 * np.quantile(intervals, 0.1)
-    return not _median(travel[long]) > 1.5 * _median(travel[~long])
+    long = (intervals[1:] >= 1.75 * intervals[:-1]) & (travel[:-1] > 0)
+    return not _median(travel[1:][long] / travel[:-1][long].astype(float)) > 1.5
 
 
-def _rests(steps: np.ndarray, travel: np.ndarray) -> bool:
+def _rests(follows: np.ndarray, steps: np.ndarray, travel: np.ndarray) -> bool:
     """Whether the tracker writes no rows for an object at rest, so that a gap is no absence."""
-    single, gaps = steps < 1.5, travel[steps > 3.5]
-    gaps = gaps[~np.isnan(gaps)]
-    if not len(gaps):
+    known = follows & ~np.isnan(travel)
+    single, gaps = known & (steps < 1.5), known & (steps > 3.5)
+    if not (single.any() and gaps.any()):
         return False
-    moves = travel[single]
-    stride = _median(moves)
+    track, moves = np.cumsum(~follows, dtype=np.int32), travel[single]
+    counts, totals = (np.bincount(track[single], x, track[-1] + 1) for x in (None, moves))
+    strides = np.where(counts, totals / np.maximum(counts, 1), _median(moves))
     # Noise also ends near where it began. Motion has strides that resemble their neighbours.
-    smooth = _median(abs(np.diff(moves))) < 0.25 * stride
-    return bool(smooth and np.mean(gaps < 2 * stride) >= 0.75)
+    smooth = _median(abs(np.diff(moves))) < 0.25 * _median(moves)
+    return bool(smooth and np.mean(travel[gaps] < 2 * strides[track[gaps]]) >= 0.75)
 
 
 def _has_other_rates(follows: np.ndarray, single: np.ndarray, steps: np.ndarray) -> bool:
@@ -206,6 +207,8 @@ def _align(
     starts, moment = _moments(episode, tick)
     times = time[starts]
     np.maximum.at(times, moment, time)
+    if ((np.diff(times) <= 0) & (np.diff(episode[starts]) == 0)).any():
+        return None
     frame, table = _number_frames(episode[starts], times, np.diff(tick[starts]) == 1)
     method = "a clock per object; each frame has the time of its latest row"
     return Grid(None, None, frame[moment], table, step, method)

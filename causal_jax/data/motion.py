@@ -30,7 +30,8 @@ class Motion:
         starts = np.flatnonzero(whole)
         starts = rng.choice(starts, min(len(starts), _SAMPLE), replace=False)
         e, t, n = (index[:, None] for index in np.unravel_index(starts, whole.shape))
-        return cls(states[e, t + np.arange(span + 1), n].astype(float))
+        stretches = states[e, t + np.arange(span + 1), n].astype(float)
+        return cls(stretches.clip(-1e50, 1e50))  # Their squares must not overflow.
 
     @property
     def stride(self) -> np.ndarray:

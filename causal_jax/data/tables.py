@@ -228,9 +228,8 @@ def _features(
 def _travel(position: Sequence[np.ndarray], seen: np.ndarray) -> np.ndarray:
     """`[R-1]`, the distance from each row to the next. NaN where it is not known."""
     travel = np.where(seen[1:] & seen[:-1] & bool(position), np.float32(0), np.float32(np.nan))
-    with np.errstate(over="ignore"):
-        for values in position:
-            np.hypot(travel, np.diff(values), out=travel)
+    for values in position:
+        np.hypot(travel, np.diff(values.clip(-1e30, 1e30)), out=travel)
     return travel
 
 

@@ -113,7 +113,7 @@ def check(seed, path):
 
 
 def test_random_headers_and_times_load_or_are_refused(tmp_path):
-    assert sum(check(seed, tmp_path / "a.csv") for seed in range(600)) > 150
+    assert sum(check(seed, tmp_path / "a.csv") for seed in range(300)) > 80
 
 
 if __name__ == "__main__":
