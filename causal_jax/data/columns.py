@@ -25,7 +25,7 @@ _BOXES = (
         "(bb|bbox|box)?w(idth)?",
         "(bb|bbox|box)?h(eight)?",
     ),
-    ("xmin", "ymin", "xmax", "ymax"),
+    ("xmin|x1", "ymin|y1", "xmax|x2", "ymax|y2"),
 )
 # Trackers that write many measures of the image, and the columns that give each away.
 _TRACKERS = {
@@ -187,9 +187,9 @@ def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
     actions = actions or take([i for i, name in enumerate(free) if _ACTION.fullmatch(fold(name))])
     types = types or take([i for i, name in enumerate(free) if fold(name) == "type"])
     sure_type = bool(types)
-    # A numeric `class` beside a column called `object` is a feature, as models have learned it.
-    numbers_too = fold(header[subject[0]]) != "object"
-    types = types or take([i for i in usual("type") if numbers_too or holds(i) == "text"])
+    # Beside `object`, which no tracker writes, a numeric `class` or `x1` is the user's feature.
+    is_own = fold(header[subject[0]]) == "object"
+    types = types or take([i for i in usual("type") if not is_own or holds(i) == "text"])
 
     keys = [names.key(name) for name in header]
     tracker = next((name for name, marks in _TRACKERS.items() if _find_all(keys, marks)), None)
@@ -199,7 +199,8 @@ def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
     if not features:
         box = next(filter(None, (_find_all(list(map(names.key, free)), m) for m in _BOXES)), [])
         # MOT files have x, y and z beside the box, and leave them at -1.
-        if names.vectors(free, velocity=False) and not (box and keys[box[0]].startswith("bb")):
+        is_mot = bool(box) and keys[box[0]].startswith("bb")
+        if not is_mot and (is_own or names.vectors(free, velocity=False)):
             box = []
         take(box)
         for i, reason in _not_features(sheet, free, frame[-1], tracker, bool(box)).items():

@@ -34,6 +34,8 @@ _TABLES = {
     **dict.fromkeys((".slp", ".h5"), poses.read_poses),
 }
 _ENDINGS = (".npz", ".npy", *_TABLES)
+# Beside other data, such a file may well be a list of subjects, or another program's output.
+_OFTEN_OTHER = (".npy", ".dat", ".xlsx", ".xlsm", ".xls", ".ods", ".h5")
 _ONE_OBJECT = re.compile(r"(.*)_((?:fish|id)\d+)\.(csv|npz)")  # As TRex names its files.
 
 
@@ -71,10 +73,19 @@ class Folder(Sequence[Trajectories]):
         require(self.path.is_dir(), f"{path}: no such folder")
         self.set_aside: dict[str, str] = {}
         groups: dict[str, list[Path]] = {}
-        for file in sorted(self.path.iterdir()):
-            if file.is_dir() or file.name.startswith((".", "~$")) or not _ending(file):
-                continue
-            if reason := _why_not_data(file, self.columns):
+        files = [file for file in sorted(self.path.iterdir()) if file.is_file() and _ending(file)]
+        reasons = {
+            file: _why_not_data(file, self.columns)
+            for file in files
+            if not file.name.startswith((".", "~$"))
+        }
+        has_plain = any(
+            not why and _ending(file) not in _OFTEN_OTHER for file, why in reasons.items()
+        )
+        for file, reason in reasons.items():
+            if has_plain and _ending(file) in _OFTEN_OTHER:
+                reason = _why_unreadable(file, self.columns)
+            if reason:
                 self.set_aside[file.name] = reason
             else:
                 groups.setdefault(_recording(file, self.columns), []).append(file)
@@ -226,6 +237,14 @@ def _recording(path: Path, columns: Columns) -> str:
     if _ending(path) == ".csv":
         has_objects |= any(names.rank(name, "object") is not None for name in found)
     return f"{match[1]}/{match[3]}" if alone and not has_objects else path.name
+
+
+def _why_unreadable(path: Path, columns: Columns) -> str | None:
+    try:
+        _load([path], columns)
+    except InputError as error:
+        return f"not read: {str(error).removeprefix(str(path)).lstrip(': ')}"
+    return None
 
 
 def _why_not_data(path: Path, columns: Columns) -> str | None:

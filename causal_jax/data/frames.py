@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from causal_jax.data import headers
 from causal_jax.data.columns import Columns
@@ -79,17 +80,21 @@ def read_parquet(path: Path, columns: Columns) -> Sheet:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
+        schema = pyarrow.parquet.read_schema(path)
+        texts = [x.name for x in schema if x.type in (pa.string(), pa.large_string())]
+        with pyarrow.parquet.ParquetFile(
+            path, read_dictionary=texts, page_checksum_verification=True
+        ) as file:
             about = file.metadata
             require_room((about.num_rows, about.num_columns), 8, "the table", _SPLIT)
             expanded = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
             require_room([expanded], 1, "the table", _SPLIT)
-            # A long text that is stored once and repeated shows its size only as it is read.
-            batches, size = [], 0
-            for batch in file.iter_batches():
-                batches.append(batch)
-                require_room([size := size + batch.nbytes], 1, "the table", _SPLIT)
-            return from_arrow(pa.Table.from_batches(batches, file.schema_arrow), columns)
+            table = pa.Table.from_batches(file.iter_batches(), file.schema_arrow)
+        # A text that repeats is stored once, so the file does not say how much room it needs.
+        chunks = [x for cells in table.columns for x in cells.chunks if hasattr(x, "dictionary")]
+        lengths = (pc.binary_length(x.dictionary.cast(pa.string())).take(x.indices) for x in chunks)
+        require_room([sum(pc.sum(x).as_py() or 0 for x in lengths)], 1, "the table", _SPLIT)
+        return from_arrow(table, columns)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"the Parquet file is damaged or cut short: {error}") from error
 

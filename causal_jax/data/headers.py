@@ -76,6 +76,9 @@ def find_header(top: Sequence[Sequence[str]], columns: Columns) -> Header:
         )
     header = rows[at]
     header[0] = header[0].lstrip("#% ")
+    body = [rows[i] for i in data if i >= start]
+    if all(row[0] == str(i) and _width(row) == len(header) + 1 for i, row in enumerate(body, 1)):
+        header = ["", *header]  # R numbers the rows, and gives that column no cell in the header.
     filled = [names.fold(name) for name in header if name]
     if at and len(set(filled)) < len(filled) and sum(map(bool, rows[at - 1])) > 1:
         header = _under_groups(header, rows[at - 1])

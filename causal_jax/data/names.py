@@ -13,7 +13,7 @@ _UNIT = re.compile(
     r"in|[kcmuμn]?m|px|pix|pixels?|microns?|met(er|re)s?|ft|feet|[muμn]?s|m?secs?|seconds"
     r"|deg|degrees|rad|mps|kmh|utc"
 )
-_NUMBERED = r"(id|ids|no|nr|num|number|idx|index|name|identifier|count|counter)"
+_NUMBERED = r"(id|ids|n|no|nr|num|number|idx|index|name|identifier|count|counter)"
 _AXES = {"x": "x", "y": "y", "z": "z", "e": "east", "n": "north"}
 _AXES |= {name: "east" for name in ("east", "easting")}
 _AXES |= {name: "north" for name in ("north", "northing")}
@@ -59,7 +59,7 @@ _ROLES = {
 TIMES = (2, 3, 4, 6)  # The ranks of "frame" whose names mean a time, and not a count.
 _BOOKKEEPING = re.compile(
     r"conf|confidence|likelihood|quality|visibility|visible|occluded|generated|interpolated"
-    r"|missing|lost|index|level0|unnamed\d+|row|notes?|comments?|remarks?|description"
+    r"|missing|lost|index|totalframes|tracklifetime|level0|unnamed\d+|row|notes?|comments?|remarks?|description"
 )
 _HEADING = re.compile(
     r"(body|head)?(heading|orientation|direction|dir|bearing|course|azimuth|yaw|angle|theta|psi)"

@@ -1,10 +1,8 @@
 """Tracker tables, with a row per object per frame, as trajectories."""
 
 import collections
+import dataclasses
 import heapq
-import unicodedata
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +11,8 @@ from causal_jax.data.columns import Columns, Roles, assign_roles
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.headless import suggest_names
 from causal_jax.data.sheets import Sheet
+from causal_jax.data.tracks import Tracks, read_tracks
 from causal_jax.data.trajectories import MAX_DENSE_OBJECTS, Source, Trajectories, require_room
-
-_MOST_UNDERIVED = 0.25  # Share of rows that may lack a velocity or heading.
-
-
-class _Labels(NamedTuple):
-    """Each row's index `[R]` into the names, which are None if the table has no such column."""
-
-    codes: np.ndarray
-    names: list[str] | None
 
 
 def read_table(sheet: Sheet, columns: Columns) -> Trajectories:
@@ -33,79 +23,59 @@ def read_table(sheet: Sheet, columns: Columns) -> Trajectories:
     source = Source(rows=len(sheet.rows), other_rows=sheet.other_rows)
     if long := wide.to_long(sheet, columns):
         source.objects_per_row = len(long.rows) // len(sheet.rows)
-        sheet, columns = long, wide.long_columns(columns)
+        sheet.columns.clear()
+        sheet, columns = long, dataclasses.replace(columns, ignore_columns=())
     roles = assign_roles(sheet, columns)
-    if roles.tracker == "TrackMate":
-        tracked = ~sheet.is_empty(roles.object, ("", "none"))
-        require(tracked.any(), "no spot belongs to a track")
-        source.skip("in no track", int((~tracked).sum()))
-        sheet.keep(tracked)
-    for column in roles.set_aside.keys() - {*roles.lost}:
-        sheet.release(column)
+    tracks = read_tracks(sheet, roles, columns.date_format, source)
 
-    numeric = [*roles.frame, *roles.box, *roles.features, *roles.actions, *roles.reward]
-    comma = sheet.has_decimal_comma([i for i in numeric if sheet.holds(i) == "numbers"])
-    time, source.in_seconds = sheet.times(roles.frame, comma, columns.date_format)
-    episodes, objects = _labels(sheet, roles.episode), _labels(sheet, [roles.object])
-    for column in (*roles.frame, *roles.episode, roles.object):
-        sheet.release(column)
-    feature_names, features, seen = _features(sheet, roles, comma, source)
-    actions, rewards = (
-        [sheet.numbers(i, comma) for i in part] for part in (roles.actions, roles.reward)
-    )
-    _refuse_misspellings(episodes, time, objects.codes)
-    _refuse_misspellings(objects, time, episodes.codes)
-
-    order = np.lexsort((time, episodes.codes * np.int64(objects.codes.max() + 1) + objects.codes))
-    episode, name, time, seen = (x[order] for x in (episodes.codes, objects.codes, time, seen))
-    for part in (features, actions, rewards):
-        for i, values in enumerate(part):
-            part[i] = values[order]
-    rows, follows = sheet.rows[order], (np.diff(episode) == 0) & (np.diff(name) == 0)
-
-    def refuse(clash: np.ndarray, problem: str, advice: str = "") -> None:
-        if (follows & clash).any():
-            i = int((follows & clash).argmax())
-            what = f"object {(objects.names or [])[name[i]]!r} in frame {time[i + 1]:.15g}"
-            raise InputError(f"rows {rows[i]} and {rows[i + 1]} {problem} {what}{advice}")
-
-    hint = "; if these are different episodes, name --episode_column" * (not roles.episode)
-    refuse(np.diff(time) == 0, "both give", hint)
-    kinds = _types(sheet, roles, order, follows)
-    refuse(np.diff(kinds.codes) != 0, "differ in type:")
-    del order
-
-    position = [*next(iter(names.vectors(feature_names, velocity=False)), {}).values()]
-    counts_frames = names.rank(sheet.header[roles.frame[-1]], "frame") not in names.TIMES
+    is_time = source.in_seconds or names.rank(sheet.header[roles.frame[-1]], "frame") in names.TIMES
     grid = clocks.place_on_grid(
-        episode,
-        follows,
-        time,
-        _travel([features[i] for i in position], seen),
-        counts_frames=counts_frames and not (time % 1).any(),
+        tracks.episodes.codes,
+        tracks.follows,
+        tracks.time,
+        _travel(tracks),
+        counts_frames=not (is_time or (tracks.time % 1).any()),
         step=columns.time_step,
     )
-    kind = kinds.codes
-    if grid.row is not None:
-        require(
-            not rewards,
-            "the times are uneven, so no reward belongs to one step; leave the rewards out with "
-            "--ignore_columns",
-        )
-        superseded = seen & (np.bincount(grid.row, minlength=len(seen)) == 0)
-        source.skip("followed by another within one step", int(superseded.sum()))
-        for i, values in enumerate(features):
-            moved = np.append(0, np.where(seen[:-1] & seen[1:], np.diff(values), 0))
-            features[i] = values[grid.row] + (grid.lead * moved[grid.row] if i in position else 0)
-        episode, name, kind, seen, rows = (x[grid.row] for x in (episode, name, kind, seen, rows))
-        actions = [values[grid.row] for values in actions]
     require(grid.times.shape[1] > 1, "each episode has one frame, and a transition needs two")
+    if grid.row is not None and grid.lead is not None:
+        _resample(tracks, grid.row, grid.lead, source)
     _record(source, sheet, roles, grid)
+    return _to_trajectories(tracks, grid).read_from(source)
 
+
+def _travel(tracks: Tracks) -> np.ndarray:
+    """`[R-1]`, the distance from each row to the next. NaN where it is not known."""
+    known = tracks.seen[1:] & tracks.seen[:-1] & bool(tracks.position)
+    travel = np.where(known, np.float32(0), np.float32(np.nan))
+    for i in tracks.position:
+        np.hypot(travel, np.diff(tracks.features[i].clip(-1e30, 1e30)), out=travel)
+    return travel
+
+
+def _resample(tracks: Tracks, row: np.ndarray, lead: np.ndarray, source: Source) -> None:
+    """Makes a row for each frame, as `clocks.Grid` says. Only the position is moved on."""
+    require(
+        not tracks.rewards,
+        "the times are uneven, so no reward belongs to one step; leave the rewards out with "
+        "--ignore_columns",
+    )
+    superseded = tracks.seen & (np.bincount(row, minlength=len(tracks.seen)) == 0)
+    source.skip("followed by another within one step", int(superseded.sum()))
+    moved = lead * (tracks.seen[row] & tracks.seen[row - 1])
+    before = {i: tracks.features[i][row - 1] for i in tracks.position}
+    tracks.take(row)
+    with np.errstate(over="ignore", invalid="ignore"):  # `Trajectories` refuses what overflows.
+        for i, values in before.items():
+            tracks.features[i] += moved * (tracks.features[i] - values)
+
+
+def _to_trajectories(tracks: Tracks, grid: clocks.Grid) -> Trajectories:
+    episode, name, kind = tracks.episodes.codes, tracks.objects.codes, tracks.types.codes
     place = _places(episode, name, grid.frame, kind)
     shape = (*grid.times.shape, int(place.max()) + 1)
     require_room(
-        (*shape, len(features) + len(actions)),
+        (*shape, len(tracks.features) + len(tracks.actions)),
         8,
         f"{shape[0]} episodes, padded to {shape[1]} frames of {shape[2]} objects,",
         "split the table into a folder of files",
@@ -119,138 +89,34 @@ def read_table(sheet: Sheet, columns: Columns) -> Trajectories:
         return array
 
     def per_frame(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`[E, T]`, the last value given in each frame, and the rows `[K]` that disagree."""
+        """`[E, T]`, one of the values given in each frame, and the rows that give another."""
         given, table = ~np.isnan(values), np.zeros(shape[:2])
         table[episode[given], grid.frame[given]] = values[given]
-        return table[:, :-1], rows[given & (table[episode, grid.frame] != values)]
+        return table[:, :-1], tracks.rows[given & (table[episode, grid.frame] != values)]
 
-    action = reward = None
-    if actions:
-        actions = [np.nan_to_num(values) for values in actions]
-        shared, differ = zip(*map(per_frame, actions), strict=True)
-        action = spread(actions)[:, :-1] if any(map(len, differ)) else np.stack(shared, -1)
-    if rewards:
-        reward, others = per_frame(rewards[0])
-        require(not len(others), f"row {others[:1].sum()} and another give one frame two rewards")
+    actions = rewards = None
+    if columns := [np.nan_to_num(values) for values in tracks.actions]:
+        shared, differing = zip(*map(per_frame, columns), strict=True)
+        actions = spread(columns)[:, :-1] if any(map(len, differing)) else np.stack(shared, -1)
+    if tracks.rewards:
+        rewards, others = per_frame(tracks.rewards[0])
+        if len(others):
+            raise InputError(f"row {others.min()} and another give one frame different rewards")
     types = np.zeros(shape[::2], int)
     types[episode, place] = kind
-    data = Trajectories(
-        states=spread(features),
-        feature_names=tuple(feature_names),
-        types=None if kinds.names is None else types,
-        present=spread([seen])[..., 0],
-        actions=action,
-        rewards=reward,
-        object_names=_as_tuple(objects.names),
+    return Trajectories(
+        states=spread(tracks.features),
+        feature_names=tuple(tracks.feature_names),
+        types=None if tracks.types.names is None else types,
+        present=spread([tracks.seen])[..., 0],
+        actions=actions,
+        rewards=rewards,
+        object_names=tracks.objects.names,
         object_ids=None if place is name else spread([name])[..., 0],
-        episode_names=_as_tuple(episodes.names),
-        type_names=_as_tuple(kinds.names),
+        episode_names=tracks.episodes.names,
+        type_names=tracks.types.names,
         frame_numbers=grid.times,
     )
-    return data.read_from(source)
-
-
-def _as_tuple(labels: list[str] | None) -> tuple[str, ...] | None:
-    return None if labels is None else tuple(labels)
-
-
-def _labels(sheet: Sheet, columns: Sequence[int]) -> _Labels:
-    """Several columns, such as a game and a play, make one label."""
-    if not columns:
-        return _Labels(np.zeros(len(sheet.rows), np.int32), None)
-    index, found = sheet.labels(columns[0])
-    for column in columns[1:]:
-        inner, more = sheet.labels(column)
-        pairs, index = np.unique(index * np.int64(len(more)) + inner, return_inverse=True)
-        found = [f"{found[pair // len(more)]} / {more[pair % len(more)]}" for pair in pairs]
-    return _Labels(index, found)
-
-
-def _types(sheet: Sheet, roles: Roles, order: np.ndarray, follows: np.ndarray) -> _Labels:
-    """The types of the rows in `order`. A column like `label` is one only if it acts like one."""
-    found = _labels(sheet, [])
-    for column in roles.types:
-        if roles.sure_type or not (found.names or sheet.is_empty(column).any()):
-            index, kinds = sheet.labels(column)
-            index = index[order]
-            fixed = not (follows & (np.diff(index) != 0)).any()
-            if roles.sure_type or (fixed and len(kinds) <= max(2, (~follows).sum() // 2 + 1)):
-                found = _Labels(index, kinds)
-                continue
-        roles.set_aside[column] = "a label that is no fixed kind of object"
-    if roles.sure_type:
-        _refuse_misspellings(found)
-    return found
-
-
-def _features(
-    sheet: Sheet, roles: Roles, comma: bool, source: Source
-) -> tuple[list[str], list[np.ndarray], np.ndarray]:
-    """The features' names, their values `[R]`, and whether each row's object was seen `[R]`."""
-    lost = np.zeros(len(sheet.rows), bool)
-    for column in roles.lost:
-        lost |= sheet.numbers(column, comma) > 0
-    source.skip("marked as lost", int(lost.sum()))
-    header, values = [sheet.header[i] for i in (*roles.box, *roles.features)], []
-    for column in (*roles.box, *roles.features):
-        # TRex writes infinity for what it could not measure.
-        numbers = sheet.numbers(column, comma, bool(roles.lost) or roles.tracker == "TRex")
-        numbers[np.isinf(numbers)] = np.nan
-        values.append(numbers)
-        sheet.release(column)
-
-    vectors = names.vectors(header, velocity=False)
-    position = range(4) if roles.box else vectors[0].values() if vectors else range(len(header))
-    empty = ~lost & np.logical_and.reduce([np.isnan(values[i]) for i in position])
-    source.skip("without a position" if vectors else "without features", int(empty.sum()))
-    seen = ~lost & ~empty
-    require(seen.any(), "no row has any features")
-    for i, name in enumerate(header):
-        missing = seen & np.isnan(values[i])
-        derived = names.is_motion(name) and missing.sum() <= _MOST_UNDERIVED * seen.sum()
-        if missing.any() and not (derived and i not in position):
-            raise InputError(
-                f"row {sheet.rows[missing.argmax()]}, column {name!r}: the cell is empty or NaN; "
-                "fill it, remove the row if the object was not seen, or leave the column out with "
-                "--ignore_columns"
-            )
-        source.skip(f"without {name}", int(missing.sum()))
-        seen &= ~missing
-    for column_values in values:
-        column_values[~seen] = 0
-    if roles.box:
-        corners = names.key(header[2]) == "xmax"
-        centre = [(values[i] * (2 - corners) + values[i + 2]) / 2 for i in (0, 1)]
-        header, values = ["x", "y", *header[4:]], centre + values[4:]
-    return header, values, seen
-
-
-def _travel(position: Sequence[np.ndarray], seen: np.ndarray) -> np.ndarray:
-    """`[R-1]`, the distance from each row to the next. NaN where it is not known."""
-    travel = np.where(seen[1:] & seen[:-1] & bool(position), np.float32(0), np.float32(np.nan))
-    for values in position:
-        np.hypot(travel, np.diff(values.clip(-1e30, 1e30)), out=travel)
-    return travel
-
-
-def _record(source: Source, sheet: Sheet, roles: Roles, grid: clocks.Grid) -> None:
-    parts = {
-        "episode": roles.episode,
-        "time": roles.frame,
-        "object": [roles.object],
-        "type": roles.types,
-        "action": roles.actions,
-        "reward": roles.reward,
-        "box, whose centre is x and y": roles.box,
-        "feature": roles.features,
-    }
-    role = {i: role for role, part in parts.items() for i in part if i not in roles.set_aside}
-    source.roles = {sheet.header[i]: role[i] for i in sorted(role)}
-    aside = {
-        sheet.header[i] or f"column {i + 1}": why for i, why in sorted(roles.set_aside.items())
-    }
-    source.set_aside = {**sheet.set_aside, **aside}
-    source.step, source.clock = grid.step, grid.method
 
 
 def _places(
@@ -283,15 +149,21 @@ def _places(
     return np.repeat(places, lengths)
 
 
-def _refuse_misspellings(labels: _Labels, *slot: np.ndarray) -> None:
-    """Names that look alike are two things only if they ever fill the same `slot`, each `[R]`."""
-    seen: dict[str, int] = {}
-    for i, name in enumerate(labels.names or ()):
-        twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), i)
-        if twin != i and labels.names:
-            both = (labels.codes == i) | (labels.codes == twin)
-            require(
-                slot and len(np.unique([part[both] for part in slot], axis=1).T) < both.sum(),
-                f"{labels.names[twin]!r} and {name!r} may be one name; spell them alike, or more "
-                "apart",
-            )
+def _record(source: Source, sheet: Sheet, roles: Roles, grid: clocks.Grid) -> None:
+    parts = {
+        "episode": roles.episode,
+        "time": roles.frame,
+        "object": [roles.object],
+        "type": roles.types,
+        "action": roles.actions,
+        "reward": roles.reward,
+        "box, whose centre is x and y": roles.box,
+        "feature": roles.features,
+    }
+    role = {i: role for role, part in parts.items() for i in part if i not in roles.set_aside}
+    source.roles = {sheet.header[i]: role[i] for i in sorted(role)}
+    aside = {
+        sheet.header[i] or f"column {i + 1}": why for i, why in sorted(roles.set_aside.items())
+    }
+    source.set_aside = {**sheet.set_aside, **aside}
+    source.step, source.clock = grid.step, grid.method

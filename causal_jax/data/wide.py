@@ -1,6 +1,5 @@
 """Tables with a row per time and columns per object, such as `time, x1, y1, x2, y2`."""
 
-import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
@@ -24,8 +23,14 @@ def to_long(sheet: Sheet, columns: Columns) -> Sheet | None:
     if columns.object_column or any(names.rank(name, "object") in (0, 1) for name in header):
         return None
     objects = _find_objects(header)
-    if not objects or (find_role(header, "object") and names.vectors(header, velocity=False)):
+    if not objects:
         return None
+    # `id, head_x, tail_x` has a row per object, unless the id only numbers the rows.
+    for i in find_role(header, "object"):
+        ids = sheet.sample(i)
+        numbers_rows = len(ids) and (ids[1:] > ids[:-1]).all()
+        if not numbers_rows:
+            return None
 
     # For each feature, its name and its column for each object.
     features: dict[str, tuple[str, dict[str, int]]] = {}
@@ -89,11 +94,6 @@ def to_long(sheet: Sheet, columns: Columns) -> Sheet | None:
     return long
 
 
-def long_columns(columns: Columns) -> Columns:
-    """The settings for the table that `to_long` gives, which has left out what was to be."""
-    return dataclasses.replace(columns, ignore_columns=())
-
-
 def _find_objects(header: Sequence[str]) -> dict[str, str]:
     """The objects, by lower-case name: what is left of a column's name without a position's."""
     axes: dict[str, set[str]] = {}
@@ -113,7 +113,8 @@ def _find_objects(header: Sequence[str]) -> dict[str, str]:
         if not _QUANTITIES & {*names.words(owner)[1:], names.key(owner) * (len(owner) > 1)}:
             axes.setdefault(owner.lower(), set()).add(names.key(feature))
             spelling.setdefault(owner.lower(), owner)
-    least = min(2, max(map(len, axes.values()), default=0))
+    on_line = all(len(found) == 1 and found <= {"x", "y", "z"} for found in axes.values())
+    least = 1 if on_line else 2
     objects = {owner: spelling[owner] for owner, found in axes.items() if len(found) >= least}
     return objects if len(sure & objects.keys()) > 1 else {}
 

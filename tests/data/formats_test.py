@@ -19,7 +19,9 @@ VELOCITY = np.gradient(XY, axis=0).round(4)
 
 def rows(template):
     return "".join(
-        template.format(t=t, s=t / 25, n=n + 1, x=x, y=y, vx=vx, vy=vy, left=x - 2, top=y - 4)
+        template.format(
+            row=2 * t + n + 1, t=t, s=t / 25, n=n + 1, x=x, y=y, vx=vx, vy=vy, left=x - 2, top=y - 4
+        )
         + "\n"
         for t, n in np.ndindex(XY.shape[:2])
         for x, y, vx, vy in [(*XY[t, n], *VELOCITY[t, n])]
@@ -72,6 +74,8 @@ TABLES = {
         "# framerate: 25 fps\n# id frame x/cm y/cm\n" + rows("{n}\t{t}  {x} {y}"),
         "x/cm,y/cm",
     ),
+    "corners": ("frame,id,x1,y1,x2,y2,score\n" + rows("{t},{n},{x},{y},{x},{y},.9"), "x,y"),
+    "R": ('"frame" "id" "x" "y"\n' + rows('"{row}" {t} "ant {n}" {x} {y}'), "x,y"),
     "runs of spaces": ("  t   id  x  y\n" + rows("{t:4} {n:4} {x:9} {y:9}  "), "x,y"),
     "date and time": (
         "date,time,animal,lat,long\n" + rows("2024-05-01,10:00:{t:02},{n},{y},{x}"),
@@ -173,6 +177,13 @@ def test_a_spreadsheet(tmp_path):
     check(cj.load(tmp_path / "a.xlsx", cj.Columns(sheet="Monday")), "x,y")
 
 
+def test_a_parquet_file_that_expands_past_the_limit(tmp_path):
+    notes = pd.Categorical.from_codes(np.zeros(5000, int), ["a" * 2**20])
+    pd.DataFrame({"frame": range(5000), "note": notes}).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(cj.InputError, match="over the limit"):
+        cj.load(tmp_path / "a.parquet")
+
+
 def test_npy(tmp_path):
     np.save(tmp_path / "a.npy", XY)
     check(cj.load(tmp_path / "a.npy"), "x,y")
@@ -231,9 +242,10 @@ def test_a_folder_may_also_hold_results(tmp_path):
     (tmp_path / "README.txt").write_text("Two walkers, filmed in 2024 at 25 frames a second.\n")
     (tmp_path / "~$tracks.xlsx").write_text("")
     (tmp_path / "run.csv").mkdir()
+    np.save(tmp_path / "weights.npy", np.ones(3))
     (data,) = folder = cj.Folder(tmp_path)
     check(data, "x,y")
-    assert len(account(folder)["set_aside"]) == 5
+    assert len(account(folder)["set_aside"]) == 6
     (tmp_path / "damaged.npz").write_text("")
     with pytest.raises(cj.InputError, match=r"damaged\.npz"):
         list(cj.Folder(tmp_path))

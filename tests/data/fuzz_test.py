@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import sys
 import tempfile
 import time
@@ -16,15 +17,17 @@ import causal_jax as cj
 from causal_jax.data.account import account, account_lines
 from causal_jax.data.layout import infer_layout
 
-NAMES = (
+NAMES = re.split(
+    r"\|",
     "frame|t|Time (s)|date|timestamp|id|object|TRACK_ID|particle|label|type|team|trial|episode|x|y"
     "|z|POSITION_X|vx|v_y|x1|y1|x2|y2|a_x|b_x|E1|N1|lat|lon|heading|speed|conf|missing|ecc|quality"
-    "|bb_left|bb_top|w|h|xmin|reward|action|note||#|(m)|X|7|0|x.1|é|²|x (|action_1|x_est|x_raw"
-).split("|")
-CELLS = (
+    "|bb_left|bb_top|w|h|xmin|reward|action|note||#|(m)|X|7|0|x.1|é|²|x (|action_1|x_est|x_raw",
+)
+CELLS = re.split(
+    r"\|",
     "| |NaN|inf|-inf|1e308|-1e308|1e-320|0|-1|1,5|1.000|1_0|a|\"|'|true|None|12:30|1:02:03|٣|²|\0"
-    "|2024-01-01|2024-13-45|01/02/03|31.01.2024|9999-12-31 23:59:60|0001-01-01|5 May 2024|\n|#|1e19"
-).split("|")
+    "|2024-01-01|2024-13-45|01/02/03|31.01.2024|9999-12-31 23:59:60|0001-01-01|5 May 2024|\n|#|1e19",
+)
 HEADERS = ("frame,id,x,y", "time,object,x,y", "t,id,x,trial", "time,x1,x2,x3", "date,time,id,x")
 
 
