@@ -123,8 +123,9 @@ def _choices(model: Model) -> dict[str, object]:
     return chosen | {
         "lags": [lag for lag in LAGS if lag <= schema.lookback],
         "horizons": np.array(HORIZONS)[causes.scales.horizons > 0].tolist(),
+        "averaged": not causes.scales.rest,
         "map": bool(causes.scales.own[1, -1]),
-        "threshold": causes.scales.threshold,
+        "threshold": float(causes.scales.threshold),
     }
 
 

@@ -1,5 +1,6 @@
 """Named runs, each kept as a JSON file once it is finished, with a process on each core."""
 
+import collections
 import json
 import multiprocessing
 import os
@@ -61,3 +62,14 @@ def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     head = list(header)
     body = [f"| {' | '.join(cells)} |" for cells in (head, *lines)]
     return "\n".join([body[0], "|---" * len(head) + "|", *body[1:]])
+
+
+def count_verdicts(runs: Iterable[Mapping[str, Any]]) -> str:
+    counts = collections.Counter(run["verdict"] for run in runs)
+    return ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+
+
+def sigmas(run: Mapping[str, Any]) -> float:
+    """The gain over other times, in standard errors."""
+    gain = run["evidence"].get("gain_over_other_times")
+    return gain["value"] / gain["standard_error"] if gain and gain["standard_error"] else 0.0

@@ -7,20 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from causal_jax.analysis.company import HeldOut, within_reach
 from causal_jax.analysis.verdict import SIGMAS, Evidence, examine
 from causal_jax.learn.gated import choose_chains
 from causal_jax.learn.run import Fit, Run
 from causal_jax.learn.smooth import fit_smooth
 from causal_jax.learn.table import Table
-from causal_jax.model.encoding import Batch
+from causal_jax.model.encoding import PAST_FIELDS, Batch
 from causal_jax.model.gated import Gated, passing_distance
 
 _LEFT_BY_CLEAR_EDGES = 0.2  # Of the error without edges.
 _LEFT_BY_NOTABLE_EDGES = 0.9
+_FAR_WORSE = 1.5
 _TIE = 1.1  # Gated causes win a tie, since their edges say more.
 _ENOUGH_OBJECTS = 10_000  # Held-out object-steps, for one test.
 _TRIED_OBJECTS = 150_000
+_RINGS, _EXCEPTIONAL = 20, 0.25  # The latter is of the share of nearer pairs that have an edge.
 _LEAST_CUT = 0.2  # Of the edges. A thin rim of weak ones is no sign of a fault.
 
 
@@ -38,9 +39,11 @@ def select(run: Run, gated: Fit) -> tuple[Fit, Evidence | None]:
     second = smooth and examine(run, smooth)
     if not smooth or not second:
         return gated, first
-    if (limited := _limit_contact(run, gated, smooth)) is not gated:
+    if (limited := _limit_contact(run, gated, second)) is not gated:
         first = examine(run, limited) or first
-    if max(first.company.sigmas, second.company.sigmas) <= SIGMAS:
+    if first.error > _FAR_WORSE * second.error_alone:
+        first = dataclasses.replace(first, loses_to=("own_past_alone",))
+    if second.company.sigmas <= SIGMAS and (first.loses_to or first.company.sigmas <= SIGMAS):
         second = _look_again(run, second)
     import os
     if os.environ.get("DBG"):
@@ -79,34 +82,38 @@ def _standing(evidence: Evidence) -> tuple[bool, bool, float]:
     return evidence.interacts, helps, -min(evidence.error, evidence.error_alone)
 
 
-def _limit_contact(run: Run, gated: Fit, smooth: Fit) -> Fit:
-    """Drops the gated edges from afar if they predict no better than the object's own past.
+def _limit_contact(run: Run, gated: Fit, smooth: Evidence) -> Fit:
+    """Drops the gated edges from afar, if they are exceptions and no better than the own past.
 
     A ball that has just hit another slides for a while, and the other is then only a reminder.
     """
-    model, causes, schema = gated.model, gated.model.causes, smooth.model.schema
+    model, causes, held_out = gated.model, gated.model.causes, smooth.held_out
     assert isinstance(causes, Gated)
     count = min(causes.candidates, run.corpus.crowd - 1)
-    frames = run.corpus.draw(schema, count, run.rng, most=_TRIED_OBJECTS)
-    table = Table.encode(run.corpus.read(schema, frames, count), schema, model.encoding)
-    tried = HeldOut(model, run.corpus, within_reach(model, table))
-    distance = tried.table.map(functools.partial(_nearest_parent, causes), tried.rows)
-    with_edges, with_past = (
-        np.square(tried.errors(*x), dtype=float).sum(1)
-        for x in ((causes, tried.table), (smooth.alone, table.alone()))
-    )
-    if not np.isfinite(distance).any():
+    frames = run.corpus.draw(model.schema, count, run.rng, most=_TRIED_OBJECTS)
+    train = Table.encode(run.corpus.read(model.schema, frames, count), model.schema, model.encoding)
+    distance, is_edge = train.map(functools.partial(_edges, causes), np.flatnonzero(train.usable))
+    if not is_edge.any():
         return gated
-    shares = np.arange(0.1, 1.01 - _LEAST_CUT, 0.025)
-    for limit in np.quantile(distance[np.isfinite(distance)], shares).tolist():
-        beyond = np.isfinite(distance) & (distance > limit)
-        if tried.mean(beyond * (with_past - with_edges)).sigmas < SIGMAS:
+    # Rings that each hold the same number of edges.
+    limits = np.quantile(distance[is_edge], np.linspace(0, 1, _RINGS + 1))
+    edges, pairs = (np.histogram(x, limits)[0] for x in (distance[is_edge], distance))
+    sparse = edges[1:] * pairs.cumsum()[:-1] < _EXCEPTIONAL * edges.cumsum()[:-1] * pairs[1:]
+
+    nodes = held_out.table.nodes
+    nodes = nodes._replace(**{name: getattr(nodes, name)[:, :0] for name in PAST_FIELDS})
+    test = dataclasses.replace(held_out.table, nodes=nodes, senders=held_out.table.senders[:, :count])
+    distance, is_edge = test.map(functools.partial(_edges, causes), held_out.rows)
+    nearest_parent = np.where(is_edge, distance, np.inf).min(0)
+    gain = (np.square(smooth.errors_alone) - np.square(held_out.errors(causes, test))).sum(1)
+    for limit in limits[1:-1][sparse & (np.arange(1, _RINGS) <= _RINGS * (1 - _LEAST_CUT))].tolist():
+        if held_out.mean(gain * (is_edge.any(0) & (nearest_parent > limit))).sigmas < SIGMAS:
             return gated._replace(model=model.replace(causes=causes.replace(contact=limit)))
     return gated
 
 
 @jax.jit
-def _nearest_parent(causes: Gated, batch: Batch) -> jax.Array:
-    """`[B]`, the least `passing_distance` of a parent. Infinite without one."""
-    parents = causes(batch).expected[: len(batch.valid)]
-    return jnp.where(parents, passing_distance(batch), jnp.inf).min(0)
+def _edges(causes: Gated, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    """`[K, B]` each: how close each pair passes, and whether it has an edge."""
+    distance = jnp.where(batch.valid, passing_distance(batch), jnp.inf)
+    return distance, causes(batch).expected[: len(distance)]

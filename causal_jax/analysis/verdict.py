@@ -41,6 +41,7 @@ class Evidence:
       gains: log-likelihood per number, over being alone and over each kind of other company.
       shared: the correlation of `errors_alone` across a frame.
       frame_wide: whether that is notable, and as high between any two as between neighbours.
+      loses_to: simpler models that are already known to do far better.
     """
 
     fit: Fit
@@ -50,6 +51,7 @@ class Evidence:
     gains: dict[str, Estimate]
     shared: Estimate
     frame_wide: bool
+    loses_to: tuple[str, ...] = ()
 
     @property
     def error(self) -> float:
@@ -119,6 +121,7 @@ def judge(run: Run, evidence: Evidence | None) -> tuple[Verdict, dict[str, objec
     # Against a common cause or none, the fair forecast may be the one without edges.
     errors = evidence.errors if evidence.error < evidence.error_alone else evidence.errors_alone
     better = [name for name, theirs in baselines.items() if _loses(held_out, errors, theirs)]
+    better += evidence.loses_to
     tested = evidence.errors.size
     missable = max(
         2 * (SIGMAS + 1) / tested**0.5,

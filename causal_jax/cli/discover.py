@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ from absl import flags
 
 from causal_jax import envs, plots, storage
 from causal_jax.cli import options, runs
+from causal_jax.cli.reading import announce
 from causal_jax.data import files
+from causal_jax.data.account import Account, account_lines
 from causal_jax.data.columns import Columns
 from causal_jax.data.settings import setting
 from causal_jax.data.trajectories import Trajectories
@@ -33,7 +36,7 @@ _FAULTS = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job(runs.Job):
-    data: str | None = setting(None, "An .npz, CSV or Parquet file, or a folder. The gas if unset.")
+    data: str | None = setting(None, "A file of trajectories, or a folder. The gas if unset.")
 
 
 def define(values: flags.FlagValues) -> None:
@@ -43,13 +46,19 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     job, config = options.read(values, Job), options.read(values, DiscoverConfig)
-    read = functools.cache(lambda: files.open_data(str(job.data), options.read(values, Columns)))
+    lock = threading.Lock()  # Seeds run side by side, and the data is read once.
+
+    @functools.cache
+    def read() -> tuple[Sequence[Trajectories], Account]:
+        data = files.open_data(str(job.data), options.read(values, Columns))
+        return data, announce(data, config)
 
     def train(key: jax.Array, checkpoints: Checkpoints) -> runs.Trained:
-        data = [envs.simulate(envs.HardSpheres(), key)] if job.data is None else read()
+        with lock:
+            data, reading = ([envs.simulate(envs.HardSpheres(), key)], None) if job.data is None else read()
         model = discover(data, key, config, progress=True, checkpoints=checkpoints)
-        write = functools.partial(_write, model, *_held_out_episode(model, data))
-        report = {**model.report, "config": dataclasses.asdict(config)}
+        write = functools.partial(_write, model, account_lines(reading) if reading else [], *_held_out_episode(model, data))
+        report = {**model.report, "reading": reading, "config": dataclasses.asdict(config)}
         return runs.Trained(report, model.curves, _summary(model.report), write)
 
     runs.run(job, _FILES, train, verdict.pool)
@@ -68,7 +77,7 @@ def _held_out_episode(
     return data, episode, range(start, stop)[:length]
 
 
-def _write(model: Model, data: Trajectories, episode: int, steps: range, folder: Path) -> None:
+def _write(model: Model, reading: list[str], data: Trajectories, episode: int, steps: range, folder: Path) -> None:
     storage.save_model(model, folder)
     frames = np.zeros((data.num_episodes, data.num_steps), bool)
     frames[episode, steps] = True
@@ -79,7 +88,7 @@ def _write(model: Model, data: Trajectories, episode: int, steps: range, folder:
     position = model.schema.columns(data)[model.schema.position].tolist()
     view: dict[str, Any] = {"position": position, "episode": episode}
     plots.animate(folder / "episode.gif", data, panels, **view, steps=steps[:_GIF_STEPS])
-    text = model.report["verdict"], _summary(model.report)
+    text = model.report["verdict"], _summary(model.report) + reading
     plots.write_page(folder / "report.html", *text, model.curves, data, panels, **view, steps=steps)
 
 
@@ -118,5 +127,5 @@ def _describe_choices(chosen: dict[str, Any]) -> str:
     if "lags" in chosen:
         horizons = " and ".join(map(str, chosen["horizons"]))
         parts += [f"a past of {chosen['lags'][-1]} steps", f"influence measured {horizons} ahead"]
-        parts += ["a map of the place"] * chosen["map"]
+        parts += ["a map of the place"] * chosen["map"] + ["averaging"] * chosen["averaged"]
     return f"Chosen from the data: {'; '.join(parts)}."

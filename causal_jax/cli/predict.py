@@ -8,6 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from causal_jax.cli import options
+from causal_jax.cli.reading import announce
 from causal_jax.data import archives, edge_lists, files, outputs
 from causal_jax.data.columns import Columns
 from causal_jax.data.errors import require
@@ -30,7 +31,7 @@ _LABELS = (
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job(options.Job):
     model: str = options.required("Folder that discover wrote.")
-    data: str = options.required("An .npz, CSV or Parquet file, or a folder of them.")
+    data: str = options.required("A file of trajectories, or a folder of them.")
     out: str = options.required("An .npz file for all predictions, or a .csv file for the edges.")
     extrapolate: bool = setting(False, "Predict even far outside the states seen in training.")
 
@@ -53,7 +54,9 @@ def run(values: flags.FlagValues) -> None:
     inputs = Path(job.data).iterdir() if Path(job.data).is_dir() else [job.data]
     outputs.require_harmless([job.out], inputs)
     with outputs.new_file(job.out, job.overwrite) as path:
-        written = write(path, model, files.open_data(job.data, options.read(values, Columns)), job)
+        data = files.open_data(job.data, options.read(values, Columns))
+        announce(data, model.config)
+        written = write(path, model, data, job)
     print(f"Wrote {written} to {job.out}")
 
 

@@ -10,6 +10,7 @@ from absl import flags
 
 from causal_jax import control, plots
 from causal_jax.cli import options
+from causal_jax.cli.reading import announce
 from causal_jax.data import files, outputs
 from causal_jax.data.columns import Columns
 from causal_jax.data.errors import InputError, require
@@ -24,7 +25,7 @@ _STEPS_BEFORE, _GIF_STEPS, _LISTED = 10, 150, 20
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job(options.Job):
     model: str = options.required("Folder that discover wrote.")
-    data: str = options.required("An .npz, CSV or Parquet file.")
+    data: str = options.required("A file of trajectories.")
     out: str = options.required("Folder for the report, the new episode and the animation.")
     episode: str | None = setting(
         None, "Its name, or its index if the data has no names. The first if unset."
@@ -50,6 +51,7 @@ def run(values: flags.FlagValues) -> None:
     outputs.require_harmless(outputs.find_results(job.out, _RESULTS), [job.data])
     with outputs.new_folder(job.out, _RESULTS, job.overwrite) as folder:
         model, data = load_model(job.model), files.load(job.data, options.read(values, Columns))
+        reading = announce([data], model.config)
         episodes = data.episode_names or [str(index) for index in range(data.num_episodes)]
         episode = 0 if job.episode is None else _find("episode", job.episode, episodes)
         numbers = data.numbers(episode)
@@ -64,6 +66,7 @@ def run(values: flags.FlagValues) -> None:
         report = {"episode": episodes[episode], "step": numbers[step].item(), "affected": affected}
         report |= {name: getattr(job, name) for name in ("set", "remove", "cut", "action", "actor")}
         report["out_of_range_steps"] = int((~result.valid).sum())
+        report["reading"] = reading
         report["last_step"] = numbers[result.fact.num_steps].item()
         for name, side in (
             ("return", result.fact),

@@ -26,8 +26,8 @@ class DiscoverConfig:
     )
     history: int = setting(0, "Earlier changes that the gated causes see.", least=0, most=16)
     held_out: float = setting(0.15, "Share of the data kept for the report.", above=0, most=0.5)
-    position: tuple[str, ...] = setting((), "Features that are position, if not x,y,z.")
-    velocity: tuple[str, ...] = setting((), "Features that are velocity, if not vx,vy,vz.")
+    position: tuple[str, ...] = setting((), "Features that are position, or 'none'. Recognised if unset.")
+    velocity: tuple[str, ...] = setting((), "Features that are velocity, or 'none'. Recognised if unset.")
     space: str | None = setting(None, f"One of {', '.join(_SPACES)}. Recognised if unset.")
     period: tuple[str | float, ...] = setting(
         (), "The size of a box that wraps: one number, or one for each axis, with 0 for none."

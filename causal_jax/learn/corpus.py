@@ -121,7 +121,7 @@ def open_corpus(
     """Splits each file, and fits the schema to the first. For `raw`, see `fit_schema`."""
     splits, type_names, crowd, objects = [], set[str](), 0, 0
     for data in files:
-        splits.append(split(data, config.held_out, rng))
+        splits.append(split(data, config.held_out, rng, whole=raw))
         type_names.update(type_labels(data).values())
         crowd = max(crowd, int(data.presence.sum(-1).max()))
         objects += int((data.observed.sum(-1) * splits[-1].train).sum())

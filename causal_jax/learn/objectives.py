@@ -20,7 +20,7 @@ from causal_jax.training.layers import Array, Params
 WARM_START = 0.12  # Every candidate, wall and action is on where the own term fails.
 FIXED_PRIOR = 0.2  # Causes are inferred free of their price, and g may only raise the prior.
 # By now idle edges are gone, and a lower price lets the others grow out to where they are weak.
-LOW_PRICE, _REFUND = 0.6, float(__import__("os").environ.get("REFUND", 0.35))
+LOW_PRICE, _REFUND = 0.6, 0.45
 
 _UNEXPLAINED = 0.1  # Like the next two, in deviations of the change.
 _NOTABLE_EFFECT = 0.15

@@ -22,7 +22,7 @@ from causal_jax.model import smooth
 from causal_jax.model.encoding import Batch
 from causal_jax.model.model import Model
 from causal_jax.model.observations import LAGS
-from causal_jax.model.smooth import HORIZONS, Scales, Smooth, mix
+from causal_jax.model.smooth import HORIZONS, Scales, Smooth
 from causal_jax.training import log as logs
 from causal_jax.training.devices import round_batch
 from causal_jax.training.layers import Params, init_params, length
@@ -30,21 +30,23 @@ from causal_jax.training.log import CHUNK
 from causal_jax.training.regression import minimise
 
 import os
-_E = lambda n, d: float(os.environ.get(n, d))
 _CANDIDATES = 20
 _PAIRS_IN_BATCH = 3072
 _VALIDATED_OBJECTS = 10_000
 _EVERY = 6  # One block of time in so many is kept for the choices.
-_RATE = _E("RATE", 6e-3)
-_SHRINKAGE = _E("SHRINK", 0.01)  # In nats, for each unit of a message's length.
-_PRIOR = _E("PRIOR", 3)  # On the squared weights, against the whole of the data.
-_TRIAL, _FULL = 0.1, 0.6  # Shares of the updates, for a choice and for a network.
+_RATE = 6e-3
+_SHRINKAGE = 0.03  # In nats, for each unit of faint influence.
+_PRIOR = 10  # On the squared weights, against the whole of the data.
+_TRIAL, _FULL = 0.1, 0.9  # Shares of the updates, for a choice and for a network.
 _LARGE = 60_000  # Object-steps, from which all updates are used.
 _BLOCKS = 16
 _LEFT_OUT = (0.3, 0.15, 0.08, 0.04, 0.02)
+_FAINT = 0.03  # An influence. Larger ones are shrunk ever less.
 _LOOKBACKS = (32, 8, 2)
-_KEPT_GAIN = 0.95  # The share of the messages' gain that the edges must keep.
-_WAVE_GAIN = 0.5
+_NOTABLE, _NEAR_BEST = 1 / 6, 0.85  # Of the best horizon's gain, and of the best gain per step.
+_DEFAULT_HORIZON = 4  # All up to here count, where the data cannot tell which is best.
+_KEPT_GAIN = 0.9  # The share of the messages' gain that the edges must keep.
+_WAVE_GAIN, _LEAST_FREEDOM = 0.5, 0.2
 
 
 class _Data(NamedTuple):
@@ -56,7 +58,7 @@ class _Data(NamedTuple):
 
     def looking_back(self, lookback: int) -> "_Data":
         nodes = self.table.nodes
-        nodes = nodes._replace(known=nodes.known * (np.array(LAGS) <= lookback))
+        nodes = nodes._replace(known=nodes.known * (np.array(LAGS) <= lookback), volatility=nodes.volatility * (lookback == LAGS[-1]))
         return self._replace(table=dataclasses.replace(self.table, nodes=nodes))
 
     def alone(self) -> "_Data":
@@ -113,23 +115,29 @@ def _tabulate(run: Run, model: Model) -> _Data:
 def _initialise(run: Run, model: Model, data: _Data) -> Smooth:
     shape, table = scaling.network_shape(model.schema, model.encoding), data.table
     rows = run.rng.choice(data.train, 4096)
-    own, pairs, valid, future, recorded = table.map(functools.partial(_features, shape), rows)
+    own, (geometry, motion), valid, future, recorded = table.map(functools.partial(_features, shape), rows)
 
     def standardiser(values: np.ndarray) -> np.ndarray:
         values = values if values.size else np.zeros((len(values), 1))
         spread = values.std(1)
         return np.stack([values.mean(1), 1 / np.where(spread > 1e-5, spread, np.inf)])
 
-    size = _root_mean_square(future, recorded)
+    size, pairs = _root_mean_square(future, recorded), np.concatenate([geometry, motion])
+    # Small data gets the pair's geometry and simple effects at full strength, and the rest faintly.
+    freedom = float(np.clip(len(data.train) / _LARGE, _LEAST_FREEDOM, 1))
+    faint = np.ones((2, len(pairs)))
+    faint[1, len(geometry) :] = freedom
     scales = Scales(
         own=standardiser(own[:, 0]),
-        pairs=standardiser(pairs[:, valid]),
+        pairs=standardiser(pairs[:, valid]) * faint,
         future=size,
         spread=np.ones_like(size),
         horizons=np.full(len(HORIZONS), 1 / len(HORIZONS)),
+        rest=1.0,
+        freedom=freedom,
         threshold=1.0,
     )
-    causes = Smooth({}, jax.tree.map(np.float32, scales), shape, int(_E("WIDTH", run.config.width)), table.candidates)
+    causes = Smooth({}, jax.tree.map(np.float32, scales), shape, run.config.width, table.candidates)
     params = {
         name: init_params(functools.partial(causes.networks[name].init, x=x[..., :1]), run.rng)
         for name, x in (("own", own), ("pairs", pairs))
@@ -160,23 +168,40 @@ def _fit_own(run: Run, start: Smooth, data: _Data) -> tuple[Smooth, int]:
 def _fit_messages(run: Run, alone: Smooth, data: _Data) -> Smooth:
     """Adds messages. The own network goes on learning, and so hands back what was theirs."""
     # With no shrinkage yet, which would silence them before they had learned anything.
-    pilot = _train(run, alone, data, _TRIAL)
-    differences = _validate(pilot, data).fit - _validate(pilot, data, np.inf).fit
-    blocks = np.stack([part.sum(1) for part in np.array_split(differences, _BLOCKS, 1)])
-    gains, errors = blocks.mean(0), blocks.std(0, ddof=1) / _BLOCKS**0.5
-    if os.environ.get("DBG"): print("gains", np.round(differences.mean(1), 4), np.round(gains/(errors+1e-9),1), flush=True)
-    # The shortest horizons that show the influence place it best in time.
-    chosen = (gains >= gains.max() / 4) & (gains > 2 * errors)
-    chosen = chosen & (np.cumsum(chosen) <= 2) if (gains > 3 * errors).any() else np.array(HORIZONS) <= 4
-    pilot = _replace_scales(pilot, horizons=np.float32(chosen / chosen.sum()))
-    return _train(run, pilot, data, _FULL, _SHRINKAGE)
+    added, averaged = (_train(run, _replace_scales(alone, rest=r), data, _TRIAL) for r in np.float32([1, 0]))
+    fits = [_validate(causes, data).fit for causes in (added, averaged)]
+    lead, error = _mean_by_blocks((fits[1] - fits[0]).mean(0))
+    pilot, fit = (averaged, fits[1]) if lead > error else (added, fits[0])
+    gains, errors = _mean_by_blocks(fit - _validate(pilot, data, np.inf).fit)
+    if os.environ.get("DBG"): print("gains", np.round(gains, 4), np.round(gains/(errors+1e-9),1), lead, error, flush=True)
+
+    # The shortest horizon that shows the influence well places it best in time.
+    rates = gains / np.array(HORIZONS) * ((gains > 3 * errors) & (gains >= _NOTABLE * gains.max()))
+    if not rates.any():
+        pilot = _replace_scales(pilot, horizons=_weights(np.array(HORIZONS) <= _DEFAULT_HORIZON))
+        return _train(run, pilot, data, _FULL, _SHRINKAGE)
+    place = np.arange(len(HORIZONS)) - np.argmax(rates >= _NEAR_BEST * rates.max())
+    pilot = _replace_scales(pilot, horizons=_weights((place >= 0) & (place <= 2)))
+    causes = _train(run, pilot, data, _FULL * (1 + (len(data.train) > _LARGE)), _SHRINKAGE)
+    return _replace_scales(causes, horizons=_weights(place == 0))
+
+
+def _weights(chosen: np.ndarray) -> np.ndarray:
+    return (chosen / chosen.sum()).astype(np.float32)
+
+
+def _mean_by_blocks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over the last axis, which runs through time, and its standard error."""
+    size = values.shape[-1] / _BLOCKS
+    blocks = np.stack([part.sum(-1) / size for part in np.array_split(values, _BLOCKS, -1)])
+    return blocks.mean(0), blocks.std(0, ddof=1) / _BLOCKS**0.5
 
 
 def _train(run: Run, causes: Smooth, data: _Data, share: float, shrinkage: float = 0.0) -> Smooth:
     """Takes a `share` of the updates, or less on small data."""
     table, count = data.table, len(data.train)
     size = round_batch(min(run.config.batch_size, _PAIRS_IN_BATCH / max(1, table.candidates)))
-    updates = int(share * run.config.updates * np.clip(count / _LARGE, _E("LEAST", 0.4), 1))
+    updates = int(share * run.config.updates * np.clip(count / _LARGE, 0.4, 1))
 
     def draw() -> Batch:
         return table.batch(run.rng.choice(data.train, (CHUNK, size)))
@@ -193,9 +218,10 @@ def _loss(params: Params, carry: tuple[Smooth, jax.Array], batch: Batch) -> tupl
     weights = jnp.asarray(causes.scales.horizons).at[0].max(1 / len(HORIZONS))
     (mean, variance), penalty = causes.own(batch), decay * optax.tree.norm(params, squared=True)
     if len(batch.valid):
-        messages = mix(*causes.messages(batch))
+        messages = causes.mix(*causes.messages(batch))
         mean += messages.sum(-2)
-        penalty += shrinkage * _replace_scales(causes, horizons=weights).influence(messages).sum(0).mean()
+        influence = _replace_scales(causes, horizons=weights).influence(messages)
+        penalty += shrinkage * _FAINT * jnp.log1p(influence / _FAINT).sum(0).mean()
     loss = -(weights[:, None] * causes.fit(batch, mean, variance)).sum(0).mean()
     return loss + penalty, (carry, {"dynamics_loss": loss})
 
@@ -232,8 +258,8 @@ def _score(causes: Smooth, threshold: float, batch: Batch) -> tuple:
     (mean, variance), influence = causes.own(batch), 0.0 * batch.valid
     if len(batch.valid):
         values, weights = causes.messages(batch)
-        influence = causes.influence(mix(values, weights))
-        mean += mix(values, weights * (influence >= threshold)).sum(-2)
+        influence = causes.influence(causes.mix(values, weights))
+        mean += causes.mix(values, weights * (influence >= threshold)).sum(-2)
     return causes.fit(batch, mean, variance), causes.targets(batch) - mean, batch.recorded, influence
 
 

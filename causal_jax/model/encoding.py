@@ -43,6 +43,10 @@ class Nodes(NamedTuple):
     heading: Array  # 2 or 0
     past: Array  # L D, in the units and order of an encoded change
     known: Array  # L
+    volatility: Array  # D or 0, likewise
+
+
+PAST_FIELDS = ("heading", "past", "known", "volatility")  # Empty unless the causes are smooth.
 
 
 @struct.dataclass
@@ -147,6 +151,7 @@ class Encoding:
             heading=seen.heading,
             past=self._standardise(seen.past).reshape(len(position), seen.past[0].size),
             known=seen.known,
+            volatility=self._standardise(seen.volatility) if seen.volatility.size else seen.volatility,
         )
         return Nodes(*(x.astype(np.float32) for x in nodes))
 

@@ -24,6 +24,8 @@ class Observations(NamedTuple):
       heading: `[M, 2]`, a unit vector, or `[M, 0]` if no smooth cause needs one.
       past: `[M, L, D]`, the mean rate of change over each of `LAGS`, less that over the lag before.
       known: `[M, L]`, whether the track reaches that far back unbroken.
+      volatility: `[M, D]`, the mean size of its recent changes, and for position of the changes
+        in its step. Zero unless the longest lag is in use, and `[M, 0]` if none is.
       ready: `[M]`, whether it is present, and has been for long enough to have edges.
     """
 
@@ -36,6 +38,7 @@ class Observations(NamedTuple):
     heading: Array
     past: Array
     known: Array
+    volatility: Array
     ready: Array
 
 
@@ -65,7 +68,8 @@ def observe(schema: Schema, window: Window) -> Observations:
 
     lags = np.array(LAGS[: len(LAGS) * bool(schema.lookback)], int)
     reached = lags.clip(max=frames - 1)
-    known = (xp.cumsum(~present[::-1], 0) == 0)[reached].T & (lags <= min(schema.lookback, frames - 1))
+    unbroken = xp.cumsum(~present[::-1], 0) == 0
+    known = unbroken[reached].T & (lags <= min(schema.lookback, frames - 1))
     rates = (state - states[::-1][reached]).swapaxes(0, 1) / lags[:, None].astype(np.float32)
     past = xp.diff(rates, axis=1, prepend=as_features(schema, flight)[:, None])
     return Observations(
@@ -78,6 +82,7 @@ def observe(schema: Schema, window: Window) -> Observations:
         heading=_heading(schema, state, flight),
         past=xp.where(known[..., None], past, 0),
         known=known,
+        volatility=_volatility(schema, states[::-1], unbroken),
         ready=present[-1 - schema.warmup :].all(0),
     )
 
@@ -100,6 +105,18 @@ def as_features(schema: Schema, displacement: Array) -> Array:
     xp, order = namespace(displacement), schema.layout.order
     padded = xp.pad(displacement, ((0, 0), (0, len(order) - displacement.shape[1])))
     return padded[:, np.argsort(order)]
+
+
+def _volatility(schema: Schema, states: Array, unbroken: Array) -> Array:
+    """From `states [W, M, D]`, latest first, and where the track is `unbroken [W, M]`."""
+    xp = namespace(states)
+    if schema.lookback < LAGS[-1]:
+        return xp.zeros_like(states[0, :, : states.shape[-1] * bool(schema.lookback)])
+    steps, known = xp.diff(states, axis=0), unbroken[2:, :, None]
+    is_position = np.isin(np.arange(states.shape[-1]), schema.layout.position)
+    turned = xp.sqrt(xp.square(is_position * xp.diff(steps, axis=0)).sum(-1, keepdims=True) + 1e-30)
+    sizes = xp.where(known, xp.where(is_position, turned, abs(steps[:-1])), 0)
+    return sizes.sum(0) / xp.maximum(known.sum(0), 1)
 
 
 def _heading(schema: Schema, state: Array, flight: Array) -> Array:

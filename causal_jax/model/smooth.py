@@ -3,9 +3,9 @@
 One network forecasts an object's path over several horizons from its own past and place. Another
 adds a message from each neighbour. Both see the world from the object's own heading:
 
-    path ~ Student-t(own + sum_k w_k m_k / (1 + sum_k w_k), scale)
+    path ~ Student-t(own + sum_k w_k m_k / (r + sum_k w_k), scale)
 
-Small weights w make the messages add, large ones make them average, and steep ones pick the nearest.
+With r = 1, small weights w make the messages add. With r = 0 they are averaged.
 """
 
 import flax.linen as nn
@@ -23,6 +23,7 @@ HORIZONS = (1, 2, 4, 8, 16)
 _WAVES, _FINEST_WAVE = 32, 16.0  # In radians over half the arena.
 _LEAST_SCALE = 0.1  # Of the usual change, so that still stretches do not outweigh all else.
 _PRIOR_LOGIT = -5.0
+_PARTICULAR = 0.5  # The gain on the part of a message that belongs to one horizon.
 
 
 @struct.dataclass
@@ -34,6 +35,8 @@ class Scales:
       future: `[H, D]`, the usual size of the change over each horizon.
       spread: `[H, D]`, in those units, of what the object's own past leaves.
       horizons: `[H]`, weights that add up to one: the horizons at which influence is measured.
+      rest: r, the weight of nobody. With zero the messages are averaged.
+      freedom: the gain on effects that have no simple form.
       threshold: the influence at which an edge is as likely as not.
     """
 
@@ -42,18 +45,22 @@ class Scales:
     future: Array
     spread: Array
     horizons: Array
+    rest: float
+    freedom: float
     threshold: float
 
 
 class Perceptron(nn.Module):
-    """Two hidden layers and a linear shortcut."""
+    """Two hidden layers and a linear shortcut. `borders` are steep units, for the rims of zones."""
 
     width: int
     outputs: int
+    borders: int = 0
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        hidden = nn.silu(Dense(self.width)(nn.silu(Dense(self.width)(x))))
+        y = join(x, nn.soft_sign(5 * Dense(self.borders)(x))) if self.borders else x
+        hidden = nn.silu(Dense(self.width)(nn.silu(Dense(self.width)(y))))
         return Dense(self.outputs, name="last")(join(hidden, x))
 
 
@@ -70,7 +77,7 @@ class Smooth:
     @property
     def networks(self) -> dict[str, Perceptron]:
         size = len(HORIZONS) * self.shape.changes
-        return {"own": Perceptron(self.width, 3 * size), "pairs": Perceptron(self.width, size + 1)}
+        return {"own": Perceptron(self.width, 3 * size), "pairs": Perceptron(self.width, 1 + (len(HORIZONS) + 1) * (self.shape.changes + 2), self.width // 3)}
 
     def __call__(self, batch: Batch, senders: jax.Array | None = None) -> Weighted:
         """The causes of the next frame.
@@ -80,11 +87,11 @@ class Smooth:
         threshold.
         """
         (own, _), (values, weights) = self.own(batch), self.messages(batch)
-        influence = self.influence(mix(values, weights))
+        influence = self.influence(self.mix(values, weights))
         logits = _PRIOR_LOGIT * (1 - jnp.square(influence / self.scales.threshold))
 
         def predict(active: jax.Array) -> jax.Array:
-            mean = own[0] + mix(values[0], weights * active).sum(-2)
+            mean = own[0] + self.mix(values[0], weights * active).sum(-2)
             return self._turn(mean * self.scales.future[0, :, None], batch.own.heading[:, 0], 1)
 
         return Weighted(logits, batch.valid, batch.valid & (logits >= 0), predict, influence)
@@ -99,9 +106,20 @@ class Smooth:
 
     def messages(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """The values `[H, D, K, B]` and weights `[K, B]` of the senders."""
-        outputs = self._apply("pairs", pair_features(self.shape, batch), self.scales.pairs)
-        values = outputs[1:].reshape(len(HORIZONS), self.shape.changes, *batch.valid.shape)
-        return values, jnp.exp(jnp.minimum(3 * outputs[0] - 1, 10)) * batch.valid
+        outputs = self._apply("pairs", jnp.concatenate(pair_features(self.shape, batch)), self.scales.pairs)
+        parts = outputs[1:].reshape(len(HORIZONS) + 1, -1, *batch.valid.shape)
+        # Little data goes far on what is simplest: one effect at all horizons, that is along the
+        # line between the pair or matches their velocities.
+        parts = parts[0] + _PARTICULAR * parts[1:]
+        _, direction, velocity = _geometry(batch)
+        velocity *= self.scales.pairs[1, : len(velocity)].mean()
+        simple = parts[:, :1] * direction + parts[:, 1:2] * velocity / jnp.sqrt(1 + dot(velocity, velocity))
+        values = (self.scales.freedom * parts[:, 2:]).at[:, : len(direction)].add(2 * simple)
+        return values, jnp.exp(jnp.clip(3 * outputs[0] - 1, -20, 10)) * batch.valid
+
+    def mix(self, values: jax.Array, weights: jax.Array) -> jax.Array:
+        """What each sender adds, from `values [..., K, B]` and `weights [K, B]`."""
+        return values * (weights / (self.scales.rest + weights.sum(0) + 1e-12))
 
     def influence(self, messages: jax.Array) -> jax.Array:
         """`[K, B]`, the size of mixed `messages [H, D, K, B]`, in units of the own past's spread."""
@@ -120,7 +138,7 @@ class Smooth:
     def log_likelihood(self, batch: Batch) -> jax.Array:
         """`[B]`, per number and up to a constant, at the chosen horizons."""
         mean, variance = self.own(batch)
-        fit = self.fit(batch, mean + mix(*self.messages(batch)).sum(-2), variance)
+        fit = self.fit(batch, mean + self.mix(*self.messages(batch)).sum(-2), variance)
         return (self.scales.horizons[:, None] * fit).sum(0)
 
     def _apply(self, name: str, features: jax.Array, scales: Array) -> jax.Array:
@@ -133,11 +151,6 @@ class Smooth:
     def _turn(self, change: Array, heading: Array, sign: int) -> jax.Array:
         turned = turn_change(self.shape, jnp.moveaxis(change, -2, 0), heading, sign)
         return jnp.moveaxis(turned, 0, -2)
-
-
-def mix(values: jax.Array, weights: jax.Array) -> jax.Array:
-    """What each sender adds, from `values [..., K, B]` and `weights [K, B]`."""
-    return values * (weights / (1 + weights.sum(0)))
 
 
 def turn(vector: Array, heading: Array, sign: int = -1) -> jax.Array:
@@ -164,6 +177,7 @@ def own_features(shape: Shape, own: Nodes) -> jax.Array:
     phase = dot(waves, place[:, None])[0]
     return join(
         _motion(shape, own),
+        _log_volatility(own),
         own.known,
         own.action,
         own.heading,
@@ -179,28 +193,37 @@ def own_features(shape: Shape, own: Nodes) -> jax.Array:
 WAVE_FEATURES = 2 * _WAVES
 
 
-def pair_features(shape: Shape, batch: Batch) -> jax.Array:
-    """`[F, K, B]`."""
+def pair_features(shape: Shape, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    """`[F, K, B]` each: the pair's geometry, with relative velocity first, and the rest."""
     own, sender = batch.own, batch.senders
-    offset = turn(sender.position - own.position, own.heading)
-    velocity = turn(sender.velocity - own.velocity, own.heading)
-    distance = length(offset)
-    direction = offset / distance
+    distance, direction, velocity = _geometry(batch)
     closing = dot(velocity, direction)
-    return join(
+    geometry = join(
+        velocity,
         direction,
         direction / (distance + 0.3),
         jnp.log(distance + 0.05),
         distance / (distance + 1),
-        velocity,
         closing,
         closing / (distance + 0.3),
+        jnp.log(length(velocity) + 0.05),
         length(sender.velocity) - length(own.velocity),
         sender.attributes - own.attributes,
         turn(sender.heading, own.heading),
-        _motion(shape, sender),
-        _motion(shape, own),
     )
+    # Of the receiver they see little, or messages would become more of its own network.
+    return geometry, join(_motion(shape, sender), length(own.velocity), own.attributes, _log_volatility(own))
+
+
+def _geometry(batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each sender's distance `[1, K, B]`, and its direction and relative velocity `[P, K, B]`."""
+    own, sender = batch.own, batch.senders
+    offset = turn(sender.position - own.position, own.heading)
+    return length(offset), offset / length(offset), turn(sender.velocity - own.velocity, own.heading)
+
+
+def _log_volatility(nodes: Nodes) -> jax.Array:
+    return jnp.log(nodes.volatility + _LEAST_SCALE)
 
 
 def _motion(shape: Shape, nodes: Nodes) -> jax.Array:

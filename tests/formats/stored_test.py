@@ -1,9 +1,13 @@
 """Files that a release wrote must open whole in every later one. Each folder is one version."""
 
+import json
+import shutil
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import pytest
 
 import causal_jax as cj
 from causal_jax import meta
@@ -20,6 +24,34 @@ def test_a_stored_model_with_steering_and_rewards():
     report = cj.evaluate(cj.load_model(SECOND), cj.load(SECOND / "trajectories.npz"))
     assert report["f1"] > 0.95 and report["action"]["f1"] > 0.95
     assert report["velocity_mse_ratio"] < 0.1 and report["reward_mse_ratio"] < 0.05
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(path.parent for path in FIRST.parent.glob("**/prediction.npz")), ids=lambda path: path.name
+)
+def test_a_stored_model_predicts_what_its_release_did(folder, tmp_path):
+    cj.save_model(cj.load_model(folder), tmp_path)
+    data, expected = cj.load(folder / "trajectories.npz"), np.load(folder / "prediction.npz")
+    found, spread = cj.load_model(tmp_path).predict(data), data.states.std((0, 1, 2))
+    np.testing.assert_array_equal(found.edge_probs >= 0.5, expected["edges"])
+    np.testing.assert_allclose(found.next_states / spread, expected["next_states"] / spread, atol=1e-4)
+
+
+def test_a_stored_checkpoint_of_discover_continues_from_its_weights(tmp_path):
+    folder = shutil.copytree(SECOND / "unfinished/checkpoint", tmp_path / "run")
+    before = [json.loads(line)["dynamics_loss"] for line in (folder / "metrics.jsonl").open()]
+    data, config = cj.load(SECOND / "unfinished/trajectories.npz"), cj.DiscoverConfig(updates=1000, width=8)
+    chunks = []
+
+    def observe(model):
+        chunks.append(model)
+        if len(chunks) > 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cj.discover(data, jax.random.key(0), config, checkpoints=cj.Checkpoints(folder, 0), observe=observe)
+    *kept, new = (json.loads(line)["dynamics_loss"] for line in (folder / "metrics.jsonl").open())
+    assert kept == before and new < before[-1] < before[0]
 
 
 def test_a_stored_agent_still_names_the_node_that_rises():
