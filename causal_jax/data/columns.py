@@ -16,6 +16,8 @@ from causal_jax.data.settings import check_settings, setting
 if TYPE_CHECKING:
     from causal_jax.data.sheets import Sheet
 
+SECOND_CLOCK = "a second clock"
+_TIME_OF_DAY = re.compile(r"\s*\d\d?:\d\d")
 _ACTION = re.compile(r"action(_.+|\d*)")
 # A box as (left, top, width, height), or as (left, top, right, bottom).
 _BOXES = (
@@ -172,7 +174,7 @@ def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
     put_aside(ignored, "--ignore_columns")
 
     frame = frame or only("frame")
-    if holds(frame[0]) == "text" and names.key(header[frame[0]]) == "time":
+    if _TIME_OF_DAY.match(str(sheet.columns[frame[0]][0].as_py())):
         frame = take([i for i, name in enumerate(free) if names.key(name) == "date"][:1]) + frame
     subject = subject or only("object")
     # A `period` of 2.5 is a feature.
@@ -189,7 +191,8 @@ def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
     sure_type = bool(types)
     # Beside `object`, which no tracker writes, a numeric `class` or `x1` is the user's feature.
     is_own = fold(header[subject[0]]) == "object"
-    types = types or take([i for i in usual("type") if not is_own or holds(i) == "text"])
+    if not types and not (is_own and features):
+        types = take([i for i in usual("type") if not is_own or holds(i) == "text"])
 
     keys = [names.key(name) for name in header]
     tracker = next((name for name, marks in _TRACKERS.items() if _find_all(keys, marks)), None)
@@ -233,7 +236,7 @@ def _not_features(
         elif holds(i) == "text":
             reasons[i] = "text"
         elif names.rank(name, "frame") in (0, 1, *names.TIMES) and _keeps_pace(sheet, i, frame):
-            reasons[i] = "a second clock"
+            reasons[i] = SECOND_CLOCK
         elif names.is_bookkeeping(name):
             reasons[i] = "bookkeeping"
         elif i in on_map or (on_map and names.key(name) in ("alt", "altitude")):

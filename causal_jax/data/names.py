@@ -30,7 +30,7 @@ _PLAIN = re.compile(
 _ROLES = {
     "frame": [
         "frame",
-        rf"frames|frame{_NUMBERED}|(n|num|video)frame|fr|frm|slice|timeframe",
+        rf"frames|(frame|slice){_NUMBERED}?|(n|num|video)frame|fr|frm|timeframe",
         "time",
         "t|positiont|times|seconds|secs?|elapsed(time)?|timeelapsed|(sim|global|frame)time",
         "timestamps?|datetime|ts|unixtime",

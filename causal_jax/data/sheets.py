@@ -119,6 +119,8 @@ class Sheet:
             first = str(cells[0].as_py())
             if not re.fullmatch(r"\s*\d\d?\.\d\d?\.\d\d(\d\d)?\s*", first):
                 return self.numbers(column, decimal_comma), False
+        if pa.types.is_timestamp(self.columns[columns[0]].type):
+            self.columns[columns[0]] = self.columns[columns[0]].cast(pa.date32())
         parts = [pc.utf8_trim_whitespace(self._text(part)) for part in columns]
         texts, index = _distinct(pc.binary_join_element_wise(*parts, " "))
         seconds = dates.to_seconds(texts, date_format)[index]

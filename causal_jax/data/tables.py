@@ -26,7 +26,7 @@ def read_table(sheet: Sheet, columns: Columns) -> Trajectories:
         sheet.columns.clear()
         sheet, columns = long, dataclasses.replace(columns, ignore_columns=())
     roles = assign_roles(sheet, columns)
-    tracks = read_tracks(sheet, roles, columns.date_format, source)
+    tracks = read_tracks(sheet, roles, columns, source)
 
     is_time = source.in_seconds or names.rank(sheet.header[roles.frame[-1]], "frame") in names.TIMES
     grid = clocks.place_on_grid(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causal_jax.data import names
-from causal_jax.data.columns import Roles
+from causal_jax.data.columns import SECOND_CLOCK, Columns, Roles
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.sheets import Sheet
 from causal_jax.data.trajectories import Source
@@ -75,20 +75,21 @@ class Tracks:
             )
 
 
-def read_tracks(sheet: Sheet, roles: Roles, date_format: str | None, source: Source) -> Tracks:
+def read_tracks(sheet: Sheet, roles: Roles, columns: Columns, source: Source) -> Tracks:
     """Reads each column in its role, frees it, and notes in `source` what was not used."""
     if roles.tracker == "TrackMate":
         tracked = ~sheet.is_empty(roles.object, ("", "none"))
         require(tracked.any(), "no spot belongs to a track")
         source.skip("in no track", int((~tracked).sum()))
         sheet.keep(tracked)
+    clocks = {i: sheet.sample(i) for i, why in roles.set_aside.items() if why == SECOND_CLOCK}
     for column in roles.set_aside.keys() - {*roles.lost}:
         sheet.release(column)
 
     numeric = [*roles.frame, *roles.box, *roles.features, *roles.actions, *roles.reward]
     comma = sheet.has_decimal_comma([i for i in numeric if sheet.holds(i) == "numbers"])
     feature_names, features, seen = _features(sheet, roles, comma, source)
-    time, source.in_seconds = sheet.times(roles.frame, comma, date_format)
+    time, source.in_seconds = sheet.times(roles.frame, comma, columns.date_format)
     episodes, objects = _labels(sheet, roles.episode), _labels(sheet, [roles.object])
     for column in (*roles.frame, *roles.episode, roles.object):
         sheet.release(column)
@@ -111,9 +112,31 @@ def read_tracks(sheet: Sheet, roles: Roles, date_format: str | None, source: Sou
     tracks.take(order)
     hint = "; if these are different episodes, name --episode_column" * (not roles.episode)
     tracks.refuse(tracks.time[1:] == tracks.time[:-1], "both give", hint)
+    for column, sample in clocks.items():
+        if len(sample) and not columns.frame_column and _disagrees(tracks, sample, order):
+            frame, other = sheet.header[roles.frame[-1]], sheet.header[column]
+            raise InputError(
+                f"rows with the same {frame!r} differ in {other!r}; say which clock the objects "
+                f"share with --frame_column={frame!r} or --frame_column={other!r}{hint}"
+            )
     tracks.types = _types(sheet, roles, order, tracks.follows)
     tracks.refuse(np.diff(tracks.types.codes) != 0, "differ in type:")
     return tracks
+
+
+def _disagrees(tracks: Tracks, clock: np.ndarray, order: np.ndarray) -> bool:
+    """Whether a second clock shows that the frames are counted from each object's own start.
+
+    `clock` has the first rows of the file, and `order [R]` each row's place in the file.
+    """
+    (rows,) = np.nonzero(order < len(clock))
+    clock, time, episode = clock[order[rows]], tracks.time[rows], tracks.episodes.codes[rows]
+    by_frame = np.lexsort((time, episode))
+    together = (time[by_frame][1:] == time[by_frame][:-1]) & (np.diff(episode[by_frame]) == 0)
+    clock = np.nan_to_num(clock).clip(-1e30, 1e30)
+    steps = abs(np.diff(clock))[tracks.follows[rows[:-1]]]
+    apart = abs(np.diff(clock[by_frame]))[together]
+    return bool(len(steps) and len(apart) and np.median(apart) > 2 * np.median(steps) > 0)
 
 
 def _labels(sheet: Sheet, columns: Sequence[int]) -> Labels:
@@ -136,7 +159,8 @@ def _types(sheet: Sheet, roles: Roles, order: np.ndarray, follows: np.ndarray) -
             index, kinds = sheet.labels(column)
             index = index[order]
             fixed = not (follows & (np.diff(index) != 0)).any()
-            if roles.sure_type or (fixed and len(kinds) <= max(2, (~follows).sum() // 2 + 1)):
+            is_name = names.key(sheet.header[column]) == "label" and len(kinds) > (~follows).sum()
+            if roles.sure_type or (fixed and not is_name):
                 found = Labels(index, tuple(kinds))
                 continue
         roles.set_aside[column] = "a label that is no fixed kind of object"

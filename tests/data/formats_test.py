@@ -122,6 +122,7 @@ def test_without_a_header_the_message_gives_the_flag(read, template, features):
     ("text", "message"),
     [
         ("frame,id,player,x\n" + rows("{t},{n},{n},{x}"), "--object_column='id' or"),
+        ("frame,id,x,time\n" + rows("{t},{n},{x},{n}{t:03}"), "--frame_column='time'"),
         ("when,id,x\n" + rows("{t},{n},{x}"), "--frame_column"),
         ("when,x1,y1,x2,y2\n" + wide("{},{},{},{},{}"), "--frame_column"),
         ("t id x y\n" + rows("{t} {n} {x} {y}") + "40 1 3\n", "row 82 has 3 of 4 cells"),
