@@ -235,7 +235,9 @@ def _not_features(
             reasons[i] = "empty"
         elif holds(i) == "text":
             reasons[i] = "text"
-        elif names.rank(name, "frame") in (0, 1, *names.TIMES) and _keeps_pace(sheet, i, frame):
+        elif names.rank(name, "frame") in (0, 1, *names.TIMES) and (
+            names.key(name) != "t" or _keeps_pace(sheet, i, frame)
+        ):
             reasons[i] = SECOND_CLOCK
         elif names.is_bookkeeping(name):
             reasons[i] = "bookkeeping"

@@ -27,7 +27,7 @@ def _guess(sheet: Sheet) -> list[str] | None:
     numeric = [i for i in range(count) if sheet.holds(i) == "numbers"]
     try:
         comma = sheet.has_decimal_comma(numeric)
-        values = {i: sheet.numbers(i, comma) for i in numeric}
+        values = {i: sheet.numbers(i, comma).clip(-1e30, 1e30) for i in numeric}
         keys = [values[i] if i in values else sheet.labels(i)[0] for i in range(min(2, count))]
     except InputError:
         return None

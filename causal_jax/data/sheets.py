@@ -118,7 +118,9 @@ class Sheet:
         if len(columns) == 1 and self.holds(column) == "numbers" and not date_format:
             first = str(cells[0].as_py())
             if not re.fullmatch(r"\s*\d\d?\.\d\d?\.\d\d(\d\d)?\s*", first):
-                return self.numbers(column, decimal_comma), False
+                times = self.numbers(column, decimal_comma)
+                self.refuse(abs(times) > 1e30, column, "is too large to be a time")
+                return times, False
         if pa.types.is_timestamp(self.columns[columns[0]].type):
             self.columns[columns[0]] = self.columns[columns[0]].cast(pa.date32())
         parts = [pc.utf8_trim_whitespace(self._text(part)) for part in columns]
