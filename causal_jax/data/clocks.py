@@ -13,7 +13,7 @@ from causal_jax.data.errors import require
 from causal_jax.data.trajectories import require_room
 
 _SAMPLE = 200_000  # Intervals that the step is estimated from.
-_LONGEST_PAUSE = 250  # Steps without a row for any object. Nothing is carried across more.
+_LONGEST_PAUSE = 250  # Steps without a row for any object. More is a gap.
 _ADVICE = "choose a longer --time_step, or split the table into a folder of files"
 
 
@@ -240,7 +240,9 @@ def _resample(
     frame, table = _number_frames(episode[knots][knot], times, linked[knot][:-1])
 
     first = (np.cumsum(counts) - counts)[moment]
-    held = np.append(np.where(follows, np.diff(first), 1), 1)
+    # That a row is its track's last is knowledge of the future, so it is held like any other.
+    ends = np.searchsorted(episode[knots][knot], episode, side="right")
+    held = np.where(np.append(follows, False), np.roll(first, -1), ends) - first
     before = np.append(np.inf, np.where(follows, np.diff(time), np.inf))
     if not rests:
         # An object is lost once it has been silent for longer than objects usually are.
@@ -249,7 +251,9 @@ def _resample(
         own = np.where(sizes > 5, ndimage.median(before, track, np.arange(len(sizes))), 0)
         common = min(np.quantile(before[np.isfinite(before)], 0.95), 6 * step)
         longest = np.ceil(1.5 * np.maximum(own, common) / step).clip(2, 2**31)
-        held = np.minimum(held, longest[track]).astype(int)
+        pauses = np.flatnonzero(~linked[knot])
+        until_pause = pauses[np.searchsorted(pauses, first)] + 1 - first
+        held = np.minimum.reduce([held, until_pause, longest[track].astype(int)])
     require_room([int(held.sum())], 64, "the frames of these uneven times", _ADVICE)
     row, age = _runs(held)
     at = first[row] + age

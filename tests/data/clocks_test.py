@@ -98,6 +98,14 @@ def test_no_frame_knows_of_a_later_row(load, times):
     assert past.sum() > 100
 
 
+def test_no_frame_knows_that_a_track_will_end(load):
+    times = UNEVEN["per object"]
+    whole, cut = (load(times, times * SPEEDS, times <= end, time_step=0.5) for end in (np.inf, 100))
+    past = cut.num_steps
+    np.testing.assert_array_equal(cut.presence[0, :past], whole.presence[0, :past])
+    np.testing.assert_array_equal(cut.states[0, :past], whole.states[0, :past])
+
+
 def test_an_object_that_rests_without_rows_stays_where_it_is(load):
     x = TICKS * SPEEDS
     x[:, 1] = 1000 + 2 * np.maximum(TICKS[:, 1] - 100, 0)
