@@ -26,7 +26,8 @@ NAMES = re.split(
 CELLS = re.split(
     r"\|",
     "| |NaN|inf|-inf|1e308|-1e308|1e-320|0|-1|1,5|1.000|1_0|a|\"|'|true|None|12:30|1:02:03|٣|²|\0"
-    "|2024-01-01|2024-13-45|01/02/03|31.01.2024|9999-12-31 23:59:60|0001-01-01|5 May 2024|\n|#|1e19",
+    "|2024-01-01|2024-13-45|01/02/03|31.01.2024|9999-12-31 23:59:60|0001-01-01|5 May 2024|\n|#"
+    "|1e19",
 )
 HEADERS = ("frame,id,x,y", "time,object,x,y", "t,id,x,trial", "time,x1,x2,x3", "date,time,id,x")
 
@@ -116,7 +117,9 @@ def check(seed, path):
 
 
 def test_random_headers_and_times_load_or_are_refused(tmp_path):
-    assert sum(check(seed, tmp_path / "a.csv") for seed in range(300)) > 80
+    assert (
+        sum(check(seed, tmp_path / "a.csv") for seed in (*range(300), 694, 1309, 44033, 55247)) > 80
+    )
 
 
 if __name__ == "__main__":
