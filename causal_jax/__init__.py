@@ -7,17 +7,17 @@ __version__ = "0.3.0.dev0"
 
 if TYPE_CHECKING:
     from causal_jax import control, envs, meta, plots, scm
+    from causal_jax.analysis.evaluation import evaluate
     from causal_jax.data.columns import Columns
     from causal_jax.data.errors import InputError
     from causal_jax.data.files import Folder, load, save
     from causal_jax.data.trajectories import Trajectories
+    from causal_jax.discovery import discover
     from causal_jax.envs import HardSpheres, simulate
     from causal_jax.learn.config import DiscoverConfig
-    from causal_jax.discovery import discover
-    from causal_jax.analysis.evaluation import evaluate
+    from causal_jax.learn.parts import Parts
     from causal_jax.model.model import Model
     from causal_jax.model.predictions import Prediction
-    from causal_jax.learn.parts import Parts
     from causal_jax.storage import load_model, save_model
     from causal_jax.training.cache import enable_compilation_cache
     from causal_jax.training.checkpoints import Checkpoints

@@ -63,7 +63,9 @@ def discover(
     store = None
     if checkpoints is not None:
         identity = {"parts": fingerprint(parts) if parts else "None"}
-        store = open_store(checkpoints, key, config, digest(files, used.learner.sees_truth), **identity)
+        store = open_store(
+            checkpoints, key, config, digest(files, used.learner.sees_truth), **identity
+        )
     # The weights in a checkpoint of 0.2.0 expect every feature as it stands.
     raw = used.learner.raw or (store is not None and store.made_by == "0.2.0")
     corpus = open_corpus(files, config, rng, raw=raw)
@@ -91,7 +93,10 @@ def _conclude(run: Run, fit: Fit, evidence: verdict.Evidence | None) -> Model:
         "evidence": figures,
         **evaluation.summarise(model, zip(corpus.files, tests, strict=True)),
         "chosen": _choices(model),
-        "set_aside": {**corpus.set_aside, "velocities": [model.schema.names[i] for i in model.schema.derived]},
+        "set_aside": {
+            **corpus.set_aside,
+            "velocities": [model.schema.names[i] for i in model.schema.derived],
+        },
         "candidates": model.causes.candidates,
         "chains": model.chains,
         "train_transitions": sum(int(train.sum()) for train in corpus.train),
@@ -111,7 +116,9 @@ def _choices(model: Model) -> dict[str, object]:
         "space": space.kind,
         "position": [names[i] for i in axes],
         "periods": {names[i]: float(space.period[i]) for i in axes if space.period[i]},
-        "angles": {names[i]: "degrees" if space.period[i] == 360 else "radians" for i in space.angles},
+        "angles": {
+            names[i]: "degrees" if space.period[i] == 360 else "radians" for i in space.angles
+        },
     }
     if isinstance(causes, Gated):
         return chosen | {
@@ -122,7 +129,7 @@ def _choices(model: Model) -> dict[str, object]:
         }
     return chosen | {
         "lags": [lag for lag in LAGS if lag <= schema.lookback],
-        "horizons": np.array(HORIZONS)[causes.scales.horizons > 0].tolist(),
+        "horizons": np.array(HORIZONS)[causes.scales.reported > 0].tolist(),
         "averaged": not causes.scales.rest,
         "map": bool(causes.scales.own[1, -1]),
         "threshold": float(causes.scales.threshold),

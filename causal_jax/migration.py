@@ -14,10 +14,13 @@ def upgrade(fields: dict) -> dict:
     if "tracker" not in fields["schema"]:
         return fields
     schema, encoding = dict(fields["schema"]), {"steering": None, **fields["encoding"]}
-    tracker, scale = schema.pop("tracker"), encoding["scale"]
+    tracker, scale = schema.pop("tracker"), fields["encoding"]["scale"]
     schema.pop("true_parents", None)
     del encoding["actions"]
-    layout, memory = Layout(**{k: tuple(v) for k, v in tracker["layout"].items()}), tracker["memory"]
+    layout, memory = (
+        Layout(**{k: tuple(v) for k, v in tracker["layout"].items()}),
+        tracker["memory"],
+    )
     frames = count_frames(layout, memory.max(), _FORGOTTEN, _LONGEST_WINDOW)
     schema |= {
         "space": vars(Space.box(len(scale), len(layout.position))),
@@ -25,7 +28,10 @@ def upgrade(fields: dict) -> dict:
         "faults": None,
     }
     return {
-        **{name: fields[name] for name in ("config", "params", "candidates", "chains", "report", "curves")},
+        **{
+            name: fields[name]
+            for name in ("config", "params", "candidates", "chains", "report", "curves")
+        },
         "schema": schema,
         "encoding": encoding,
         "support": {**fields["support"], "error": _relative_error(fields["report"], scale, layout)},
@@ -38,7 +44,7 @@ def upgrade(fields: dict) -> dict:
 
 
 def _relative_error(report: dict, scale: np.ndarray, layout: Layout) -> float:
-    """An encoded change has unit size in every feature that changes, but position beside velocity."""
+    """An encoded change has unit size in each feature, except position beside velocity."""
     if "mse" not in report:
         return np.inf
     errors = np.array([*report["mse"].values()]) / np.where(scale, scale, np.inf) ** 2

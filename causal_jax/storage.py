@@ -75,7 +75,9 @@ def load_model(folder: PathLike, *, parts: Parts | None = None) -> Model:
     """Reads a model's folder, or the file in it. Your own `parts` must be given again."""
     path = Path(folder) if Path(folder).is_file() else Path(folder) / FILE_NAME
     stored = read_record(path, StoredModel, FORMAT_VERSION, "model", migration.upgrade)
-    require(parts or not stored.own_parts, f"{path} was trained with other parts; pass them to load it")
+    require(
+        parts or not stored.own_parts, f"{path} was trained with other parts; pass them to load it"
+    )
     schema, encoding, width = stored.schema, stored.encoding, stored.config.width
     shape = network_shape(schema, encoding)
     causes: Gated | Smooth

@@ -117,7 +117,11 @@ def efficiency(size: int, graph: str | None, seed: int) -> dict[str, Any]:
     data, true = cj.simulate(env, data_key, size // _EPISODE, _EPISODE), control.Simulated(env)
     train, report = control.transitions(true, data), {}
     if graph:
-        world = true if graph == "true" else control.Learned(cj.discover(data, key), data, extrapolate=True)
+        world = (
+            true
+            if graph == "true"
+            else control.Learned(cj.discover(data, key), data, extrapolate=True)
+        )
         new = grow(world, train, grow_key, _GROWN, shuffle=True)
         report = {
             "confirmed": confirm(env, train, jax.tree.map(lambda x: x[:20_000], new))["confirmed"]

@@ -35,7 +35,7 @@ def out_of_step(data: cj.Trajectories, rng: np.random.Generator) -> cj.Trajector
 
 def platoon(model: cj.Model, data: cj.Trajectories) -> dict[str, float]:
     """Car i follows car i - 1."""
-    found, both = model.predict(data), data.presence.any(1)
+    found, both = model.predict(data), np.asarray(data.presence.any(1))
     follows = both[:, 1:] & both[:, :-1]
     strongest = found.influence.sum(1).argmax(1)[:, 1:] == np.arange(data.num_objects - 1)
     edges = ((found.edge_probs >= 0.5) & ~np.eye(data.num_objects, dtype=bool)).sum((0, 1))
@@ -49,7 +49,7 @@ def contacts(model: cj.Model, data: cj.Trajectories, labelled: np.ndarray) -> di
     near, found = np.zeros_like(edges), 0
     for shot, step, *balls in labelled:
         around = shot, slice(max(0, step - _TOLERANCE), step + _TOLERANCE + 1), balls, balls[::-1]
-        near[around], found = True, found + edges[around].any()
+        near[around], found = True, found + int(edges[around].any())
     return precision_recall((edges & near).sum(), edges.sum(), found, len(labelled))
 
 
@@ -68,7 +68,9 @@ def forecasts(model: cj.Model, data: cj.Trajectories) -> dict[str, float]:
         lambda frames: control.rollout(world, jax.random.key(0), frames, steps=_AHEAD).states[1:],
         past,
     )
-    straight = past[:, -1:] + np.arange(1, _AHEAD + 1)[:, None, None] * np.diff(past[:, -2:], axis=1)
+    straight = past[:, -1:] + np.arange(1, _AHEAD + 1)[:, None, None] * np.diff(
+        past[:, -2:], axis=1
+    )
     whole = np.isfinite(spans).all((1, 3))
     errors = (np.linalg.norm(x - future, axis=-1).mean(1)[whole].mean() for x in (ours, straight))
     return dict(zip(("rollout_error", "constant_velocity"), map(float, errors), strict=True))
@@ -97,7 +99,9 @@ def summarise(name: str, real: list[dict], shifted: list[dict]) -> list[object]:
     if "f1" in real[0]:
         score = f"F1 {min(r['f1'] for r in real):.3f}"
     if "rollout_error" in real[0]:
-        score = f"rollout error {max(r['rollout_error'] / r['constant_velocity'] for r in real):.3f}"
+        score = (
+            f"rollout error {max(r['rollout_error'] / r['constant_velocity'] for r in real):.3f}"
+        )
     return [
         f"`{name}`",
         runs.count_verdicts(real),

@@ -24,7 +24,10 @@ def wander(
 ) -> np.ndarray:
     """Complex positions `[E, T, N]` in the unit box, of walkers that never see each other."""
     episodes, steps, count = shape
-    z, v = rng.uniform(0.1, 0.9, (episodes, count, 2)) @ [1, 1j], np.zeros((episodes, count), complex)
+    z, v = (
+        rng.uniform(0.1, 0.9, (episodes, count, 2)) @ [1, 1j],
+        np.zeros((episodes, count), complex),
+    )
     frames = []
     for t in range(-_BURN_IN, steps):
         v += field(z, t) - drag * v + noise * rng.normal(size=(*z.shape, 2)) @ [1, 1j]
@@ -46,7 +49,9 @@ def flow(rng: np.random.Generator) -> cj.Trajectories:
     waves, phases = rng.normal(0, 9, (6, 2)) @ [1, 1j], rng.uniform(0, 7, 6)
 
     def current(z: np.ndarray, t: int) -> np.ndarray:
-        return 0.003 * np.cos((z[..., None] * waves.conj()).real + phases) @ (1j * waves / abs(waves))
+        return (
+            0.003 * np.cos((z[..., None] * waves.conj()).real + phases) @ (1j * waves / abs(waves))
+        )
 
     return as_tracks(wander(rng, current, noise=0.0007, drag=0.4))
 

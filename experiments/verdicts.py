@@ -56,7 +56,9 @@ if __name__ == "__main__":
         folder, faults = Path(out.value), (no_fault, one_row, lost_rows, central_differences)
         jobs = {f.__name__: functools.partial(run_null, f) for f in tracks.WITHOUT_INTERACTION}
         nulls = runs.finish(folder, jobs, each.value)
-        spoilt = runs.finish(folder, {f.__name__: functools.partial(run_fault, f) for f in faults}, seeds.value)
+        spoilt = runs.finish(
+            folder, {f.__name__: functools.partial(run_fault, f) for f in faults}, seeds.value
+        )
         outputs.write_json(folder / "verdicts.json", nulls | spoilt)
         rows = (
             [f"`{name}`", runs.count_verdicts(done), f"{max(map(runs.sigmas, done)):.1f}"]

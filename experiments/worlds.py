@@ -14,9 +14,9 @@ from absl import app, flags
 
 import causal_jax as cj
 from causal_jax import envs
+from causal_jax.analysis.scores import GraphScorer
 from causal_jax.data import outputs
 from causal_jax.data.layout import find_layout
-from causal_jax.analysis.scores import GraphScorer
 from causal_jax.model.space import nearest
 from experiments import pymunk_gas, runs
 
@@ -86,7 +86,9 @@ def best_distance_f1(data: cj.Trajectories) -> float | None:
     data = data.replace(graphs=None, edges=true)
     frames = data.live
     points = data.states[:, :-1][frames][..., layout.position]
-    near = nearest(points, data.observed[frames], min(data.num_objects - 1, 14), np.zeros(len(layout.position)))
+    near = nearest(
+        points, data.observed[frames], min(data.num_objects - 1, 14), np.zeros(len(layout.position))
+    )
     frame, effect, _ = np.nonzero(near >= 0)
     listed = np.column_stack([np.argwhere(frames)[frame], near[near >= 0], effect])
 

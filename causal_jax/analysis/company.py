@@ -104,7 +104,10 @@ class HeldOut:
         finest, variances = self.groups["object_stretches"], []
         spread = np.var([np.bincount(finest, score) for score in scores], 0)
         if spread.any():
-            scores /= np.maximum(1, spread / np.median(spread[spread > 1e-3 * spread.mean()]))[finest] ** 0.5
+            scores /= (
+                np.maximum(1, spread / np.median(spread[spread > 1e-3 * spread.mean()]))[finest]
+                ** 0.5
+            )
         for name, group in self.groups.items():
             sums = np.stack([np.bincount(group, score) for score in scores])
             variances.append(sums[name != "object_stretches" :].var(0, ddof=1).sum())
@@ -126,7 +129,9 @@ class HeldOut:
                 order = rng.permutation(np.delete(np.arange(len(live)), episode))[: 8 * _DRAWS]
                 there = live[order][:, self.table.frames[mine, 2]]
                 rank = np.argsort(~there, axis=0, kind="stable")[:_DRAWS]
-                draws[:, mine, 1] = np.where(np.take_along_axis(there, rank, 0), order[rank], episode)
+                draws[:, mine, 1] = np.where(
+                    np.take_along_axis(there, rank, 0), order[rank], episode
+                )
         return self.gain([self._with_company(frames) for frames in draws])
 
     def other_senders(self, rng: np.random.Generator) -> Estimate | None:
@@ -141,8 +146,13 @@ class HeldOut:
             senders = np.where(table.senders == NOBODY, NOBODY, as_rows(places, crowd))
             strangers, donor = table.with_senders(senders), self._read(frames, table.candidates)
 
-            def batch(rows: np.ndarray, strangers: Table = strangers, donor: Table = donor) -> Batch:
-                found, theirs = strangers.batch(rows), np.where(donor.ready[rows], rows, rows - rows % crowd)
+            def batch(
+                rows: np.ndarray, strangers: Table = strangers, donor: Table = donor
+            ) -> Batch:
+                found, theirs = (
+                    strangers.batch(rows),
+                    np.where(donor.ready[rows], rows, rows - rows % crowd),
+                )
                 listed = (donor.senders[theirs] != NOBODY)[..., None]
                 offsets = np.where(listed, donor.offsets(theirs), table.offsets(rows))
                 moved = found.senders._replace(position=found.own.position + offsets.T)
@@ -166,10 +176,17 @@ class HeldOut:
         for file in np.unique(frames[:, 0]):
             live = self.corpus.cleaned(file).live
             for episode in np.unique(frames[frames[:, 0] == file, 1]):
-                mine, steps = (frames[:, :2] == [file, episode]).all(1), np.flatnonzero(live[episode])
+                mine, steps = (
+                    (frames[:, :2] == [file, episode]).all(1),
+                    np.flatnonzero(live[episode]),
+                )
                 if len(steps):
-                    shifts = min(wanted, len(steps) // (len(_SHIFTS) + 1)) * np.array(_SHIFTS)[:, None]
-                    draws[:, mine, 2] = steps[(np.searchsorted(steps, frames[mine, 2]) + shifts) % len(steps)]
+                    shifts = (
+                        min(wanted, len(steps) // (len(_SHIFTS) + 1)) * np.array(_SHIFTS)[:, None]
+                    )
+                    draws[:, mine, 2] = steps[
+                        (np.searchsorted(steps, frames[mine, 2]) + shifts) % len(steps)
+                    ]
         return list(draws) if (draws != frames).any(-1).mean() > 0.5 else []
 
     def _read(self, frames: np.ndarray, candidates: int) -> Table:

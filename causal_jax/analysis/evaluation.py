@@ -39,7 +39,9 @@ def summarise(model: Model, pieces: Iterable[tuple[Trajectories, np.ndarray]]) -
             if has_truth:
                 listed = np.asarray(step.senders != NOBODY)
                 pairs = predictions.pair_index(scenes, step, listed).astype(np.int32)
-                candidates.append((pairs, step.edge_probs[listed], step.posterior.edge_probs[listed]))
+                candidates.append(
+                    (pairs, step.edge_probs[listed], step.posterior.edge_probs[listed])
+                )
         if candidates:
             data = data.replace(graphs=None, edges=data.true_edges())  # Listed once for all.
             pairs, probs, posteriors = map(np.concatenate, zip(*candidates, strict=True))
@@ -83,7 +85,9 @@ def _sums(model: Model, data: Trajectories, scenes: Scenes, step: Step) -> dict[
     }
     if schema.actions and data.action_graphs is not None:
         said = step.action_probs[known] >= 0.5
-        true = data.action_graphs[scenes.episode[:, None], scenes.step[:, None], scenes.places][known]
+        true = data.action_graphs[scenes.episode[:, None], scenes.step[:, None], scenes.places][
+            known
+        ]
         sums["action_counts"] = np.sum([said & true, said, said & true, true], 1)
     if model.reward_model is not None and data.rewards is not None:
         true = data.rewards[scenes.episode, scenes.step]

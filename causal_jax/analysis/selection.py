@@ -45,9 +45,6 @@ def select(run: Run, gated: Fit) -> tuple[Fit, Evidence | None]:
         first = dataclasses.replace(first, loses_to=("own_past_alone",))
     if second.company.sigmas <= SIGMAS and (first.loses_to or first.company.sigmas <= SIGMAS):
         second = _look_again(run, second)
-    import os
-    if os.environ.get("DBG"):
-        for e in (first, second): print(type(e.fit.model.causes).__name__, round(e.error,3), round(e.error_alone,3), {k:(round(v.value,4),round(v.sigmas,1)) for k,v in e.gains.items()}, round(e.shared.value,3), e.frame_wide, getattr(e.fit.model.causes,'contact',None), flush=True)
     if first.interacts and second.interacts:
         notable = first.error < _LEFT_BY_NOTABLE_EDGES * first.error_alone
         best = first if notable and first.error < _TIE * second.error else second
@@ -64,12 +61,12 @@ def _look_again(run: Run, evidence: Evidence) -> Evidence:
     """
     if len(evidence.held_out.rows) > _ENOUGH_OBJECTS:
         return evidence
-    fit = fit_smooth(half := dataclasses.replace(run, corpus=run.corpus.halved()), evidence.fit.model)
+    fit = fit_smooth(
+        half := dataclasses.replace(run, corpus=run.corpus.halved()), evidence.fit.model
+    )
     more = fit and examine(half, fit)
     if not more:
         return evidence
-    import os
-    if os.environ.get("DBG"): print("again", evidence.company, more.company)
     # The second model had half the data to learn from, so its rows count for less.
     share = len(more.held_out.rows) / (len(more.held_out.rows) + 2 * len(evidence.held_out.rows))
     shared = evidence.gains.keys() & more.gains.keys()
@@ -102,11 +99,15 @@ def _limit_contact(run: Run, gated: Fit, smooth: Evidence) -> Fit:
 
     nodes = held_out.table.nodes
     nodes = nodes._replace(**{name: getattr(nodes, name)[:, :0] for name in PAST_FIELDS})
-    test = dataclasses.replace(held_out.table, nodes=nodes, senders=held_out.table.senders[:, :count])
+    test = dataclasses.replace(
+        held_out.table, nodes=nodes, senders=held_out.table.senders[:, :count]
+    )
     distance, is_edge = test.map(functools.partial(_edges, causes), held_out.rows)
     nearest_parent = np.where(is_edge, distance, np.inf).min(0)
     gain = (np.square(smooth.errors_alone) - np.square(held_out.errors(causes, test))).sum(1)
-    for limit in limits[1:-1][sparse & (np.arange(1, _RINGS) <= _RINGS * (1 - _LEAST_CUT))].tolist():
+    for limit in limits[1:-1][
+        sparse & (np.arange(1, _RINGS) <= _RINGS * (1 - _LEAST_CUT))
+    ].tolist():
         if held_out.mean(gain * (is_edge.any(0) & (nearest_parent > limit))).sigmas < SIGMAS:
             return gated._replace(model=model.replace(causes=causes.replace(contact=limit)))
     return gated

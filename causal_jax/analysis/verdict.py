@@ -74,7 +74,7 @@ class Evidence:
         if self.frame_wide and not (helps and senders and senders.sigmas > SIGMAS):
             return (
                 "such as wind or camera shake: the objects' surprises are correlated across the "
-                f"whole frame ({self.shared.value:.2f}), and any of them tells as much as a neighbour"
+                f"whole frame ({self.shared.value:.2f}), and any one tells as much as a neighbour"
             )
         if helps and episodes and episodes.sigmas < 2 and episodes.value < self.company.value / 2:
             return "such as a shared schedule: the objects of another episode tell as much"
@@ -93,13 +93,17 @@ def examine(run: Run, fit: Fit) -> Evidence | None:
     frames = list_frames(corpus.tests(_TESTED_PAIRS // max(5, count)))
     if len(frames) < _LEAST_HELD_OUT:
         return None
-    sample = corpus.read(model.schema, frames, count, corpus.held_out, run.parts.learner.restrict(run))
+    sample = corpus.read(
+        model.schema, frames, count, corpus.held_out, run.parts.learner.restrict(run)
+    )
     table = within_reach(model, Table.encode(sample, model.schema, model.encoding))
     if table.usable.reshape(-1, table.crowd).any(1).sum() < _LEAST_HELD_OUT:
         return None
     held_out = HeldOut(model, corpus, table)
     errors_alone = held_out.errors(fit.alone, table.alone())
-    together, alone = (held_out.log_likelihood(*x) for x in ((model.causes, table), (fit.alone, table.alone())))
+    together, alone = (
+        held_out.log_likelihood(*x) for x in ((model.causes, table), (fit.alone, table.alone()))
+    )
     shared, frame_wide = _shared_errors(held_out, errors_alone)
     gains = {"no_edges": held_out.mean(together - alone), "other_times": held_out.other_times()}
     if not gains["other_times"] or gains["other_times"].sigmas > SIGMAS:
@@ -133,7 +137,9 @@ def judge(run: Run, evidence: Evidence | None) -> tuple[Verdict, dict[str, objec
     figures: dict[str, object] = {
         **{f"gain_over_{name}": gain._asdict() for name, gain in evidence.gains.items()},
         "shared_error_without_edges": evidence.shared._asdict(),
-        "relative_errors": {n: float(np.square(x, dtype=float).mean() / linear) for n, x in squares.items()},
+        "relative_errors": {
+            n: float(np.square(x, dtype=float).mean() / linear) for n, x in squares.items()
+        },
         "object_stretches": int(held_out.groups["object_stretches"].max()) + 1,
         "missable_influence": missable,
     }
@@ -188,9 +194,14 @@ def pool(reports: Sequence[Mapping[str, object]]) -> dict[str, object]:
 def _loses(held_out: HeldOut, errors: np.ndarray, baseline: np.ndarray) -> bool:
     """Clearly, in both squared and plain distance: the model is not fitted to either."""
     change = held_out.table.change[held_out.rows]
-    ours, theirs, usual = (np.linalg.norm(x, axis=1).astype(float) for x in (errors, baseline, change))
+    ours, theirs, usual = (
+        np.linalg.norm(x, axis=1).astype(float) for x in (errors, baseline, change)
+    )
     return all(
-        held_out.mean(ours**p - _WORSE ** (p / 2) * theirs**p - _NEGLIGIBLE * np.mean(usual**p)).sigmas > 2
+        held_out.mean(
+            ours**p - _WORSE ** (p / 2) * theirs**p - _NEGLIGIBLE * np.mean(usual**p)
+        ).sigmas
+        > 2
         for p in (1, 2)
     )
 

@@ -12,6 +12,7 @@ import numpy as np
 from absl import flags
 
 from causal_jax import envs, plots, storage
+from causal_jax.analysis import verdict
 from causal_jax.cli import options, runs
 from causal_jax.cli.reading import announce
 from causal_jax.data import files
@@ -19,7 +20,6 @@ from causal_jax.data.account import Account, account_lines
 from causal_jax.data.columns import Columns
 from causal_jax.data.settings import setting
 from causal_jax.data.trajectories import Trajectories
-from causal_jax.analysis import verdict
 from causal_jax.discovery import discover
 from causal_jax.learn.config import DiscoverConfig
 from causal_jax.model.model import Model
@@ -55,9 +55,16 @@ def run(values: flags.FlagValues) -> None:
 
     def train(key: jax.Array, checkpoints: Checkpoints) -> runs.Trained:
         with lock:
-            data, reading = ([envs.simulate(envs.HardSpheres(), key)], None) if job.data is None else read()
+            data, reading = (
+                ([envs.simulate(envs.HardSpheres(), key)], None) if job.data is None else read()
+            )
         model = discover(data, key, config, progress=True, checkpoints=checkpoints)
-        write = functools.partial(_write, model, account_lines(reading) if reading else [], *_held_out_episode(model, data))
+        write = functools.partial(
+            _write,
+            model,
+            account_lines(reading) if reading else [],
+            *_held_out_episode(model, data),
+        )
         report = {**model.report, "reading": reading, "config": dataclasses.asdict(config)}
         return runs.Trained(report, model.curves, _summary(model.report), write)
 
@@ -77,7 +84,9 @@ def _held_out_episode(
     return data, episode, range(start, stop)[:length]
 
 
-def _write(model: Model, reading: list[str], data: Trajectories, episode: int, steps: range, folder: Path) -> None:
+def _write(
+    model: Model, reading: list[str], data: Trajectories, episode: int, steps: range, folder: Path
+) -> None:
     storage.save_model(model, folder)
     frames = np.zeros((data.num_episodes, data.num_steps), bool)
     frames[episode, steps] = True

@@ -38,7 +38,12 @@ class Trained(NamedTuple):
     write: Callable[[Path], None]  # Puts the command's own files in a folder.
 
 
-def run(job: Job, files: Sequence[str], train: Callable[[jax.Array, Checkpoints], Trained], pool: Callable[[list[dict]], dict] | None = None) -> None:
+def run(
+    job: Job,
+    files: Sequence[str],
+    train: Callable[[jax.Array, Checkpoints], Trained],
+    pool: Callable[[list[dict]], dict] | None = None,
+) -> None:
     """Trains every seed, and then writes them all.
 
     `files` are those that `Trained.write` makes, with the model or agent first. `pool` draws one

@@ -82,7 +82,9 @@ def run(values: flags.FlagValues) -> None:
         print(f"The replay ends at step {report['last_step']}, where the recording has a gap.")
     if not result.valid.all():
         first = numbers[result.valid.argmin()]
-        print(f"From step {first} on, the replay has left the states that the model was trained on.")
+        print(
+            f"From step {first} on, the replay has left the states that the model was trained on."
+        )
     print(f"Affected objects: {len(affected)}")
     for name, first in list(affected.items())[:_LISTED]:
         print(f"  {name!r} from step {first}")

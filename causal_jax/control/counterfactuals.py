@@ -114,7 +114,9 @@ def replay(
             reward = jnp.where(same, 0, reward - fact.reward)
         graph = jnp.where(touched[:, None], now, was)
         frames = frames.push(after, (seen | simulated) & ~edits.removed[:, time + 1])
-        return (frames, simulated), Rollout(state, present, graph, reward, other.overflow, other.valid)
+        return (frames, simulated), Rollout(
+            state, present, graph, reward, other.overflow, other.valid
+        )
 
     first = jax.tree.map(lambda x: jnp.repeat(x, len(edits.values), 0), recording.at(0)[0])
     start = first, jnp.zeros(first.kinds.shape, bool)

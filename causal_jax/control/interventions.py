@@ -145,7 +145,9 @@ def apply(
     lag = np.arange(world.window)[::-1, None, None]
     states = (frames.states + shift[:, None] - lag * drift[:, None]).astype(frames.states.dtype)
     frames = frames._replace(
-        states=states.at[:, -1].set(jnp.where(jnp.isnan(value), frames.states[:, -1], value).astype(states.dtype)),
+        states=states.at[:, -1].set(
+            jnp.where(jnp.isnan(value), frames.states[:, -1], value).astype(states.dtype)
+        ),
         present=frames.present & ~edits.removed[:, time, None],
     )
     if action is not None:

@@ -73,7 +73,12 @@ class Learned(Dynamics):
         )
 
     def explain(
-        self, key: jax.Array, frames: Frames, action: Array | None, after: jax.Array, seen: jax.Array
+        self,
+        key: jax.Array,
+        frames: Frames,
+        action: Array | None,
+        after: jax.Array,
+        seen: jax.Array,
     ) -> tuple[Step, Noise]:
         outcome = Outcome(after[:, None][..., self._columns], seen[:, None])
         step = self.model.step(self._window(frames, action), outcome=outcome)
@@ -116,7 +121,11 @@ class Learned(Dynamics):
 
     def _window(self, frames: Frames, action: Array | None) -> Window:
         size, count = frames.kinds.shape
-        each = jnp.zeros((size, 1, 0)) if action is None else action.reshape(size, -1, action.shape[-1])
+        each = (
+            jnp.zeros((size, 1, 0))
+            if action is None
+            else action.reshape(size, -1, action.shape[-1])
+        )
         actions = jnp.broadcast_to(each, (size, count, each.shape[-1]))
         states = frames.states[..., self._columns]
         return Window(states, frames.present, frames.kinds, actions, self._walls)

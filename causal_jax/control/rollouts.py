@@ -57,7 +57,9 @@ def run(world: Dynamics, key: jax.Array, frames: Frames, actions: Any, edits: An
         reward = world.score(frames, action, result.state, result.reward)
         state, present = frames.states[:, -1], frames.present[:, -1]
         record = Rollout(state, present, result.edges >= 0.5, reward, result.overflow, result.valid)
-        return frames.push(jnp.where(present[..., None], result.state, state).astype(state.dtype), present), record
+        return frames.push(
+            jnp.where(present[..., None], result.state, state).astype(state.dtype), present
+        ), record
 
     steps = (actions if edits is None else edits.values).shape[1]
     last, records = jax.lax.scan(step, frames, jnp.arange(steps))

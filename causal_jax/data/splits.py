@@ -18,7 +18,9 @@ class Split(NamedTuple):
     held_out: np.ndarray
 
 
-def split(data: Trajectories, share: float, rng: np.random.Generator, *, whole: bool = False) -> Split:
+def split(
+    data: Trajectories, share: float, rng: np.random.Generator, *, whole: bool = False
+) -> Split:
     """Holds out whole episodes or, with few, blocks of time with a gap on each side.
 
     With `whole`, a few long episodes are enough.

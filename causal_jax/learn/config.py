@@ -26,13 +26,19 @@ class DiscoverConfig:
     )
     history: int = setting(0, "Earlier changes that the gated causes see.", least=0, most=16)
     held_out: float = setting(0.15, "Share of the data kept for the report.", above=0, most=0.5)
-    position: tuple[str, ...] = setting((), "Features that are position, or 'none'. Recognised if unset.")
-    velocity: tuple[str, ...] = setting((), "Features that are velocity, or 'none'. Recognised if unset.")
+    position: tuple[str, ...] = setting(
+        (), "Features that are position, or 'none'. Recognised if unset."
+    )
+    velocity: tuple[str, ...] = setting(
+        (), "Features that are velocity, or 'none'. Recognised if unset."
+    )
     space: str | None = setting(None, f"One of {', '.join(_SPACES)}. Recognised if unset.")
     period: tuple[str | float, ...] = setting(
         (), "The size of a box that wraps: one number, or one for each axis, with 0 for none."
     )
-    radians: tuple[str, ...] = setting((), "Features that are angles in radians, if not recognised.")
+    radians: tuple[str, ...] = setting(
+        (), "Features that are angles in radians, if not recognised."
+    )
     degrees: tuple[str, ...] = setting((), "The same in degrees.")
     trust_velocity: bool = setting(False, "Read velocities even if they hold the next position.")
     variant: str = setting(
@@ -51,7 +57,9 @@ class DiscoverConfig:
     def __post_init__(self) -> None:
         check_settings(self)
         require(self.space in (None, *_SPACES), f"space must be one of {', '.join(_SPACES)}")
-        require(not self.period or self.space in (None, "periodic"), "period needs a periodic space")
+        require(
+            not self.period or self.space in (None, "periodic"), "period needs a periodic space"
+        )
 
     def periods(self, axes: int) -> list[float]:
         """`period` as a number for each axis, or empty."""
@@ -59,6 +67,8 @@ class DiscoverConfig:
             sizes = [float(size) for size in self.period]
         except ValueError:
             raise InputError(f"period must be numbers, not {list(self.period)}") from None
-        require(len(sizes) in (0, 1, axes), f"period needs one number, or one for each of {axes} axes")
+        require(
+            len(sizes) in (0, 1, axes), f"period needs one number, or one for each of {axes} axes"
+        )
         require(all(0 <= size < float("inf") for size in sizes), "period must be zero or more")
         return sizes * axes if len(sizes) == 1 else sizes

@@ -77,7 +77,9 @@ class Corpus:
             ]
         )
 
-    def draw(self, schema: Schema, candidates: int, rng: np.random.Generator, most: int = _MOST_OBJECTS) -> np.ndarray:
+    def draw(
+        self, schema: Schema, candidates: int, rng: np.random.Generator, most: int = _MOST_OBJECTS
+    ) -> np.ndarray:
         """`[F, 3]`, random training frames, as many as there is room for, up to `most` objects."""
         frames = list_frames(self.train)
         numbers = candidates + len(schema.type_names)

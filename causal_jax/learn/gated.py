@@ -183,7 +183,10 @@ class Learner:
         They mostly are, and compilation takes as long as training.
         """
         assert isinstance(model.causes, Gated)
-        networks, few = model.causes.networks, table.with_senders(table.senders[:, :_FEWEST_CANDIDATES])
+        networks, few = (
+            model.causes.networks,
+            table.with_senders(table.senders[:, :_FEWEST_CANDIDATES]),
+        )
         if run.config.candidates or not networks.shape.axes or few.candidates == table.candidates:
             return []
         spare = dataclasses.replace(run, rng=np.random.default_rng(0), log=Log())

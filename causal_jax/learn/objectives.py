@@ -35,7 +35,7 @@ class Update(NamedTuple):
     progress: Array  # [B], the share of training that is done
 
 
-Metrics = dict[str, jax.Array]
+Metrics = dict[str, Array]
 Objective = Callable[[Networks, Params, Update], tuple[jax.Array, Metrics]]
 
 
@@ -82,7 +82,7 @@ def _expect(causes: Causes, size: jax.Array, update: Update) -> tuple[jax.Array,
     prior = causes._replace(logits=jnp.where(update.progress < FIXED_PRIOR, held, later))
     active, log_odds = prior.infer(batch.change, update.noise)
 
-    unexplained = abs(batch.change - causes.base.mean[:, 0]).max(0) > _UNEXPLAINED
+    unexplained = jnp.abs(batch.change - causes.base.mean[:, 0]).max(0) > _UNEXPLAINED
     active = jnp.where(warming, unexplained & causes.valid, active)
     # EM prunes causes far better than it grows them, so g starts from every notable effect.
     log_odds = jnp.where(warming, 4 * jnp.log(size / _NOTABLE_EFFECT), log_odds)

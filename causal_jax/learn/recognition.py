@@ -96,7 +96,7 @@ def _sample(data: Trajectories, train: np.ndarray) -> Trajectories:
 
 
 def find_period(values: np.ndarray, seen: np.ndarray) -> float:
-    """The period of `values [E, T+1, N]` if they leave at one end and come in at the other, or 0."""
+    """The period of `values [E, T+1, N]` if they leave at one end and enter at the other, or 0."""
     step, linked = displacements(values[..., None], seen, np.zeros(1))
     step, twice = step[..., 0], linked & np.roll(linked, 1, 1)
     span = np.ptp(np.quantile(values[seen], [0.002, 0.998]))
@@ -159,7 +159,7 @@ def _fit_faults(points: np.ndarray, seen: np.ndarray, period: np.ndarray) -> Fau
 def _fit_angles(
     schema: Schema, states: np.ndarray, seen: np.ndarray, config: DiscoverConfig
 ) -> Space:
-    """An angle is named by a flag, or wraps after a full turn, or follows the direction of motion."""
+    """An angle is named by a flag, wraps after a full turn, or follows the direction of motion."""
     space, layout = schema.space, schema.layout
     period, low, scale = space.period.copy(), space.low.copy(), space.scale.copy()
     named = {
@@ -207,7 +207,9 @@ def _fit_walls(
     bounces = ((due < points[seen].min(0)) | (due > points[seen].max(0))).sum(0)
     walled = bounces >= max(_LEAST_EVENTS, 2e-4 * len(due))
     walled |= config.space == "box" or data.bounds is not None
-    walled &= (config.space != "open") & ((space.period[position] == 0) | (space.kind == "geographic"))
+    walled &= (config.space != "open") & (
+        (space.period[position] == 0) | (space.kind == "geographic")
+    )
     kind = "open" if space.kind == "box" and not walled.any() else space.kind
     return space.replace(walled=tuple(walled.tolist()), kind=kind)
 

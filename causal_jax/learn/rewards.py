@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from causal_jax.learn.run import Run
@@ -36,12 +37,14 @@ def fit_rewards(run: Run, table: Table) -> RewardModel | None:
         return objects[frames].swapaxes(1, 3), weights, target[frames]
 
     init = functools.partial(RewardNetwork().init, objects=objects[:1].T, weight=present[:1].T)
-    params = minimise(_loss, init_params(init, run.rng), draw, run.config.updates // 3, _RATE, run.log)
+    params = minimise(
+        _loss, init_params(init, run.rng), draw, run.config.updates // 3, _RATE, run.log
+    )
     return RewardModel(params, centre, spread, weight)
 
 
 def _loss(params: Params, carry: None, batch: tuple) -> tuple[jax.Array, tuple]:
     objects, weight, target = batch
-    guess, size = RewardNetwork().apply(params, objects, weight)
+    guess, size = map(jnp.asarray, RewardNetwork().apply(params, objects, weight))
     loss = ((guess - target) ** 2).mean()
     return loss + _SHRINKAGE * size, (carry, {"reward_loss": loss})

@@ -21,7 +21,7 @@ def surprise(table: Table) -> np.ndarray:
 
 
 def uncertainty(prior: np.ndarray, posterior: np.ndarray) -> np.ndarray:
-    """A priority `[M]` for objects where g is wrong, unsure or busy, from probabilities `[S, M]`."""
+    """A priority `[M]` for objects where g is wrong, unsure or busy, from beliefs `[S, M]`."""
     each = abs(prior - posterior) + np.sqrt(prior * (1 - prior)) + 0.3 * posterior
     priority = each.sum(0, dtype=np.float64)
     return priority + 0.3 * priority.mean() + 1e-9

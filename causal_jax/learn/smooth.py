@@ -25,11 +25,10 @@ from causal_jax.model.observations import LAGS
 from causal_jax.model.smooth import HORIZONS, Scales, Smooth
 from causal_jax.training import log as logs
 from causal_jax.training.devices import round_batch
-from causal_jax.training.layers import Params, init_params, length
+from causal_jax.training.layers import Params, init_params
 from causal_jax.training.log import CHUNK
 from causal_jax.training.regression import minimise
 
-import os
 _CANDIDATES = 20
 _PAIRS_IN_BATCH = 3072
 _VALIDATED_OBJECTS = 10_000
@@ -41,10 +40,11 @@ _TRIAL, _FULL = 0.1, 0.9  # Shares of the updates, for a choice and for a networ
 _LARGE = 60_000  # Object-steps, from which all updates are used.
 _BLOCKS = 16
 _LEFT_OUT = (0.3, 0.15, 0.08, 0.04, 0.02)
-_FAINT = 0.03  # An influence. Larger ones are shrunk ever less.
+_FAINT = 0.05  # An influence. Larger ones are shrunk ever less.
 _LOOKBACKS = (32, 8, 2)
 _NOTABLE, _NEAR_BEST = 1 / 6, 0.85  # Of the best horizon's gain, and of the best gain per step.
-_DEFAULT_HORIZON = 4  # All up to here count, where the data cannot tell which is best.
+_SCORED = 3  # Horizons, from the chosen one on, or from the first where the data cannot tell.
+_CLEAR = 3.5  # Standard errors.
 _KEPT_GAIN = 0.9  # The share of the messages' gain that the edges must keep.
 _WAVE_GAIN, _LEAST_FREEDOM = 0.5, 0.2
 
@@ -58,7 +58,10 @@ class _Data(NamedTuple):
 
     def looking_back(self, lookback: int) -> "_Data":
         nodes = self.table.nodes
-        nodes = nodes._replace(known=nodes.known * (np.array(LAGS) <= lookback), volatility=nodes.volatility * (lookback == LAGS[-1]))
+        nodes = nodes._replace(
+            known=nodes.known * (np.array(LAGS) <= lookback),
+            volatility=nodes.volatility * (lookback == LAGS[-1]),
+        )
         return self._replace(table=dataclasses.replace(self.table, nodes=nodes))
 
     def alone(self) -> "_Data":
@@ -115,7 +118,9 @@ def _tabulate(run: Run, model: Model) -> _Data:
 def _initialise(run: Run, model: Model, data: _Data) -> Smooth:
     shape, table = scaling.network_shape(model.schema, model.encoding), data.table
     rows = run.rng.choice(data.train, 4096)
-    own, (geometry, motion), valid, future, recorded = table.map(functools.partial(_features, shape), rows)
+    own, (geometry, motion), valid, future, recorded = table.map(
+        functools.partial(_features, shape), rows
+    )
 
     def standardiser(values: np.ndarray) -> np.ndarray:
         values = values if values.size else np.zeros((len(values), 1))
@@ -133,6 +138,7 @@ def _initialise(run: Run, model: Model, data: _Data) -> Smooth:
         future=size,
         spread=np.ones_like(size),
         horizons=np.full(len(HORIZONS), 1 / len(HORIZONS)),
+        reported=np.full(len(HORIZONS), 1 / len(HORIZONS)),
         rest=1.0,
         freedom=freedom,
         threshold=1.0,
@@ -168,22 +174,26 @@ def _fit_own(run: Run, start: Smooth, data: _Data) -> tuple[Smooth, int]:
 def _fit_messages(run: Run, alone: Smooth, data: _Data) -> Smooth:
     """Adds messages. The own network goes on learning, and so hands back what was theirs."""
     # With no shrinkage yet, which would silence them before they had learned anything.
-    added, averaged = (_train(run, _replace_scales(alone, rest=r), data, _TRIAL) for r in np.float32([1, 0]))
+    added, averaged = (
+        _train(run, _replace_scales(alone, rest=r), data, _TRIAL)
+        for r in np.array([1, 0], np.float32)
+    )
     fits = [_validate(causes, data).fit for causes in (added, averaged)]
     lead, error = _mean_by_blocks((fits[1] - fits[0]).mean(0))
     pilot, fit = (averaged, fits[1]) if lead > error else (added, fits[0])
     gains, errors = _mean_by_blocks(fit - _validate(pilot, data, np.inf).fit)
-    if os.environ.get("DBG"): print("gains", np.round(gains, 4), np.round(gains/(errors+1e-9),1), lead, error, flush=True)
 
     # The shortest horizon that shows the influence well places it best in time.
-    rates = gains / np.array(HORIZONS) * ((gains > 3 * errors) & (gains >= _NOTABLE * gains.max()))
-    if not rates.any():
-        pilot = _replace_scales(pilot, horizons=_weights(np.array(HORIZONS) <= _DEFAULT_HORIZON))
-        return _train(run, pilot, data, _FULL, _SHRINKAGE)
+    rates = (
+        gains / np.array(HORIZONS) * ((gains > _CLEAR * errors) & (gains >= _NOTABLE * gains.max()))
+    )
     place = np.arange(len(HORIZONS)) - np.argmax(rates >= _NEAR_BEST * rates.max())
-    pilot = _replace_scales(pilot, horizons=_weights((place >= 0) & (place <= 2)))
-    causes = _train(run, pilot, data, _FULL * (1 + (len(data.train) > _LARGE)), _SHRINKAGE)
-    return _replace_scales(causes, horizons=_weights(place == 0))
+    scored = _weights((place >= 0) & (place < _SCORED))
+    pilot = _replace_scales(
+        pilot, horizons=scored, reported=_weights(place == 0) if rates.any() else scored
+    )
+    share = _FULL * (1 + (rates.any() and len(data.train) > _LARGE))
+    return _train(run, pilot, data, share, _SHRINKAGE * pilot.scales.freedom)
 
 
 def _weights(chosen: np.ndarray) -> np.ndarray:
@@ -206,7 +216,7 @@ def _train(run: Run, causes: Smooth, data: _Data, share: float, shrinkage: float
     def draw() -> Batch:
         return table.batch(run.rng.choice(data.train, (CHUNK, size)))
 
-    carry = causes.replace(params={}), np.float32([_PRIOR / count, shrinkage])
+    carry = causes.replace(params={}), np.array([_PRIOR / count, shrinkage], np.float32)
     trained = {name: causes.params[name] for name in ("own", "pairs")[: 1 + bool(table.candidates)]}
     params = minimise(_loss, trained, draw, updates, _RATE, run.log, carry=carry)
     return causes.replace(params={**causes.params, **params})
@@ -220,47 +230,53 @@ def _loss(params: Params, carry: tuple[Smooth, jax.Array], batch: Batch) -> tupl
     if len(batch.valid):
         messages = causes.mix(*causes.messages(batch))
         mean += messages.sum(-2)
-        influence = _replace_scales(causes, horizons=weights).influence(messages)
+        influence = causes.size(messages, weights)
         penalty += shrinkage * _FAINT * jnp.log1p(influence / _FAINT).sum(0).mean()
     loss = -(weights[:, None] * causes.fit(batch, mean, variance)).sum(0).mean()
     return loss + penalty, (carry, {"dynamics_loss": loss})
 
 
 def _choose_threshold(causes: Smooth, data: _Data) -> float:
-    """The largest that keeps nearly all of the messages' held-out gain."""
+    """The largest that keeps nearly all of the messages' held-out gain, to within its error."""
 
-    def score(threshold: float) -> float:
-        return float(causes.scales.horizons @ _validate(causes, data, threshold).fit.mean(1))
+    def score(threshold: float) -> np.ndarray:
+        return np.asarray(causes.scales.horizons) @ _validate(causes, data, threshold).fit
 
-    sizes = np.sort(_validate(causes, data).influence, axis=None)
+    sizes = np.sort(_validate(causes, data).strength, axis=None)
     # Each option leaves out a given share of the summed squares.
     left_out = np.cumsum(np.square(sizes, dtype=float))
     options = sizes[np.searchsorted(left_out, left_out[-1] * np.array(_LEFT_OUT))].tolist()
-    best, worst = score(0.0), score(np.inf)
-    enough = (x for x in options if score(x) - worst >= _KEPT_GAIN * (best - worst))
-    return next(enough, options[-1])
+    wanted = _KEPT_GAIN * score(0.0) + (1 - _KEPT_GAIN) * score(np.inf)
+    return next((x for x in options if sum(_mean_by_blocks(score(x) - wanted)) >= 0), options[-1])
 
 
 class _Validation(NamedTuple):
     fit: np.ndarray  # [H, R], the log-likelihood
     error: np.ndarray  # [H, D, R]
     recorded: np.ndarray  # [H, R]
-    influence: np.ndarray  # [K, R]
+    strength: np.ndarray  # [K, R]
 
 
 def _validate(causes: Smooth, data: _Data, threshold: float = 0.0) -> _Validation:
-    """On the validation rows, with the senders whose influence reaches `threshold`."""
-    return _Validation(*data.table.map(functools.partial(_score, causes, threshold), data.validation))
+    """On the validation rows, with the senders whose strength reaches `threshold`."""
+    return _Validation(
+        *data.table.map(functools.partial(_score, causes, threshold), data.validation)
+    )
 
 
 @jax.jit
 def _score(causes: Smooth, threshold: float, batch: Batch) -> tuple:
-    (mean, variance), influence = causes.own(batch), 0.0 * batch.valid
+    (mean, variance), strength = causes.own(batch), 0.0 * batch.valid
     if len(batch.valid):
         values, weights = causes.messages(batch)
-        influence = causes.influence(causes.mix(values, weights))
-        mean += causes.mix(values, weights * (influence >= threshold)).sum(-2)
-    return causes.fit(batch, mean, variance), causes.targets(batch) - mean, batch.recorded, influence
+        strength = causes.strength(values, weights)
+        mean += causes.mix(values, weights * (strength >= threshold)).sum(-2)
+    return (
+        causes.fit(batch, mean, variance),
+        causes.targets(batch) - mean,
+        batch.recorded,
+        strength,
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -271,7 +287,7 @@ def _features(shape: smooth.Shape, batch: Batch) -> tuple:
 
 
 def _root_mean_square(values: np.ndarray, recorded: np.ndarray) -> np.ndarray:
-    """`[H, D]` of `values [H, D, R]` where `recorded [H, R]`, with the largest hundredth cut down."""
+    """`[H, D]` of `values [H, D, R]` where `recorded [H, R]`, with the very largest cut down."""
     values = abs(values) * recorded[:, None]
     values = np.minimum(values, np.quantile(values, 0.995, axis=-1, keepdims=True))
     size = np.sqrt(np.square(values).sum(-1) / recorded.sum(-1, keepdims=True).clip(1))

@@ -119,7 +119,7 @@ class Table:
     @classmethod
     def encode(cls, sample: Sample, schema: Schema, encoding: Encoding) -> Self:
         nodes, crowd = encoding.encode(sample.seen, encoding.extent), sample.identities.shape[1]
-        steps = np.float32(HORIZONS)[: sample.moves.shape[1], None, None]
+        steps = np.array(HORIZONS, np.float32)[: sample.moves.shape[1], None, None]
         future = encoding.encode_change(nodes, sample.moves.swapaxes(0, 1), steps).swapaxes(0, 1)
         ready = np.asarray(sample.seen.ready)
         return cls(
@@ -130,7 +130,7 @@ class Table:
             ready=ready,
             frames=sample.frames,
             identities=sample.identities,
-            period=np.float32(schema.period / encoding.length),
+            period=(schema.period / encoding.length).astype(np.float32),
         )
 
     @property
@@ -173,7 +173,7 @@ class Table:
             change=future[..., 0, :, :],
             weight=batch.weight if weight is None else weight,
             future=future,
-            recorded=np.float32(self.recorded[rows].swapaxes(-1, -2)),
+            recorded=self.recorded[rows].swapaxes(-1, -2).astype(np.float32),
         )
 
     def tiles(self, rows: np.ndarray) -> np.ndarray:

@@ -54,9 +54,9 @@ class Causes(NamedTuple):
         return inference.infer(change, self.base, self.effects, prior, start, jnp.asarray(noise))
 
     def residuals(self, change: Array, active: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """What `change` holds beyond the `active` outside causes, and the object's share of that."""
+        """What `change` holds beyond the `active` outside causes, and the object's own share."""
         is_own = jnp.arange(len(active))[:, None] >= len(active) - OWN_EVENTS
-        whole = change - self.predict(jnp.where(is_own, self.expected, active))
+        whole = -self.predict(jnp.where(is_own, self.expected, active)) + change
         # The residual is shared out by variance, which is its posterior mean.
         alone, total = (
             inference.total(self.base, self.effects, on) for on in (active & is_own, active)

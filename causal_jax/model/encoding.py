@@ -49,8 +49,7 @@ class Nodes(NamedTuple):
 PAST_FIELDS = ("heading", "past", "known", "volatility")  # Empty unless the causes are smooth.
 
 
-@struct.dataclass
-class Batch:
+class Batch(struct.PyTreeNode):
     """B objects, each with K candidate parents. The batch comes last, so a CPU can vectorise it.
 
     Attributes:
@@ -102,8 +101,7 @@ def gather(nodes: Nodes, rows: Array, senders: Array, period: Array, crowd: int)
     )
 
 
-@struct.dataclass
-class Encoding:
+class Encoding(struct.PyTreeNode):
     """Scales fitted to the training data, so that no unit or origin matters.
 
     Attributes:
@@ -138,7 +136,9 @@ class Encoding:
         pushed = seen.flight
         if self.steering is not None:
             inputs = self.steering_inputs(seen, len(self.steering))
-            pushed = pushed + (inputs[..., None] * self.steering.reshape(inputs.shape[1], -1)).sum(1)
+            pushed = pushed + (inputs[..., None] * self.steering.reshape(inputs.shape[1], -1)).sum(
+                1
+            )
         nodes = Nodes(
             position=position / self.length,
             flight=pushed / self.length,
@@ -151,7 +151,9 @@ class Encoding:
             heading=seen.heading,
             past=self._standardise(seen.past).reshape(len(position), seen.past[0].size),
             known=seen.known,
-            volatility=self._standardise(seen.volatility) if seen.volatility.size else seen.volatility,
+            volatility=self._standardise(seen.volatility)
+            if seen.volatility.size
+            else seen.volatility,
         )
         return Nodes(*(x.astype(np.float32) for x in nodes))
 

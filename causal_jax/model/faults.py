@@ -14,8 +14,7 @@ _MOST_SENTINELS = 3
 _SAMPLE = 2**18
 
 
-@struct.dataclass
-class Faults:
+class Faults(struct.PyTreeNode):
     """Limits measured in training, as distances in common units.
 
     Attributes:
@@ -60,7 +59,7 @@ class Faults:
         return jumps & ~swaps, swaps
 
     def _exchanged(self, found: np.ndarray, expected: np.ndarray, moment: np.ndarray) -> np.ndarray:
-        """`[S]`: whether two of one `moment [S]` are each `found [S, P]` where the other was due."""
+        """`[S]`: whether two of a `moment [S]` are each `found [S, P]` where the other was due."""
         if len(found) < 2:
             return np.zeros(len(found), bool)
         from scipy import spatial  # Slow to load.

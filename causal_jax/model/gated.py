@@ -44,7 +44,9 @@ class Networks:
 
         return init_params(init, rng)
 
-    def restrict(self, data: Trajectories, scenes: Scenes, near: np.ndarray, trained: int) -> np.ndarray:
+    def restrict(
+        self, data: Trajectories, scenes: Scenes, near: np.ndarray, trained: int
+    ) -> np.ndarray:
         """Those of the candidates `near [B, N, K]` to show networks `trained` on so many."""
         return near
 
@@ -89,8 +91,7 @@ class Networks:
         return logits, self.dynamics.apply(params["dynamics"], slots)  # type: ignore[return-value]
 
 
-@struct.dataclass
-class Gated:
+class Gated(struct.PyTreeNode):
     """Networks with their weights.
 
     Attributes:
@@ -113,8 +114,13 @@ class Gated:
         if isinstance(causes, Weighted):
             return causes
         if self.units is not None and senders is not None:
-            judges = (functools.partial(f, self.params) for f in (self.networks.pairs, self.networks.walls))
-            causes = chains.follow(next(judges), next(judges), self.networks.shape, batch, senders, causes, self.units)
+            judges = (
+                functools.partial(f, self.params)
+                for f in (self.networks.pairs, self.networks.walls)
+            )
+            causes = chains.follow(
+                next(judges), next(judges), self.networks.shape, batch, senders, causes, self.units
+            )
         if self.contact is not None:
             near = passing_distance(batch) <= self.contact
             causes = causes._replace(valid=causes.valid.at[: len(near)].min(near))

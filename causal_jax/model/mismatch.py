@@ -42,7 +42,9 @@ def check_ranges(
             names += [f"the step in {schema.names[i]}" for i in schema.position]
             names += [f"action {i}" for i in range(schema.actions)]
             values = measures(seen)[here, worst]
-            ends = np.array([values.min(), values.max(), *model.support.bounds(schema, walls)[0][:, worst]])
+            ends = np.array(
+                [values.min(), values.max(), *model.support.bounds(schema, walls)[0][:, worst]]
+            )
             if worst < len(features):
                 ends = ends / schema.space.scale[worst] + schema.origin[features[worst]]
             text = "{} runs from {:.6g} to {:.6g}, far outside the trained {:.6g} to {:.6g}"
@@ -69,7 +71,9 @@ def check_errors(model: Model, results: Sequence[tuple[Scenes, Step]]) -> None:
         moved = changes(schema, scenes.window, seen, scenes.outcome)[0][known, 0]
         flights.append(seen.flight[known])
         moves.append((moved + seen.correction[known])[:, np.array(schema.layout.position, int)])
-        error, change = (np.square(x).sum(-1) for x in (step.posterior.error, step.posterior.change))
+        error, change = (
+            np.square(x).sum(-1) for x in (step.posterior.error, step.posterior.change)
+        )
         excess.append(np.stack([error, change], -1).reshape(-1, 2)[known & seen.ready])
     if sum(map(len, excess)) < _ENOUGH:
         return

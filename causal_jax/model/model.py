@@ -133,7 +133,9 @@ class Model:
         senders, causes = self._judge(seen, nodes, jnp.asarray(near))
         direct = len(senders) if causes.via is None else causes.via.shape[1]
         active = causes.expected
-        if graph is not None and causes.via is None:  # In a chain, a parent may act through another.
+        if (
+            graph is not None and causes.via is None
+        ):  # In a chain, a parent may act through another.
             active = active.at[:direct].set(causes.valid[:direct])
         forecast = change = causes.predict(active)
 
@@ -160,7 +162,7 @@ class Model:
                 noise=Noise(acting(inferred), *map(by_object, causes.residuals(actual, inferred))),
                 change=by_object(actual),
                 error=by_object(actual - forecast),
-                known=known.reshape(scene),
+                known=jnp.reshape(known, scene),
             )
         if noise is not None:
             same = (acting(active) == noise.causes).all(-1, keepdims=True)
@@ -178,7 +180,7 @@ class Model:
             influence=by_object(influence),
             action_probs=action_probs,
             in_range=jnp.asarray(~(outside & window.present[:, -1])),
-            reward=rewards and rewards(nodes, forecast.T, window.present[:, -1]),
+            reward=rewards(nodes, forecast.T, window.present[:, -1]) if rewards else None,
             posterior=posterior,
         )
 

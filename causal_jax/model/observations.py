@@ -83,7 +83,7 @@ def observe(schema: Schema, window: Window) -> Observations:
         past=xp.where(known[..., None], past, 0),
         known=known,
         volatility=_volatility(schema, states[::-1], unbroken),
-        ready=present[-1 - schema.warmup :].all(0),
+        ready=xp.all(present[-1 - schema.warmup :], 0),
     )
 
 

@@ -26,8 +26,7 @@ class RewardNetwork(nn.Module):
         return reward, jnp.sqrt((terms**2).sum(0) + 1e-8).sum(0).mean()
 
 
-@struct.dataclass
-class RewardModel:
+class RewardModel(struct.PyTreeNode):
     """The network's weights, the rewards' scale, and the weight of each object in the sum."""
 
     params: Params

@@ -57,8 +57,7 @@ class Scenes(NamedTuple):
     places: np.ndarray  # [B, N], each object's index in the recording
 
 
-@struct.dataclass
-class Schema:
+class Schema(struct.PyTreeNode):
     """The columns that a model was trained on.
 
     Attributes:
@@ -184,7 +183,9 @@ class Schema:
         present, stride = data.presence.copy(), max(1, _CLEANED_AT_ONCE // data.presence[0].size)
         for start in range(0, data.num_episodes, stride):
             seen = present[start : start + stride]
-            recorded = np.where(seen[..., None], data.states[start : start + stride, ..., columns], 0)
+            recorded = np.where(
+                seen[..., None], data.states[start : start + stride, ..., columns], 0
+            )
             points = self.locate(recorded)
             found = [self.faults.sentinels(recorded, points, seen)]
             if breaks:

@@ -56,7 +56,7 @@ def pair_slots(own: Nodes, sender: Nodes) -> Slots:
     if not len(offset):
         difference = sender.attributes - own.attributes
         return Slots(
-            join(*attributes, difference, 2 * abs(difference) - 2),
+            join(*attributes, difference, 2 * jnp.abs(difference) - 2),
             actions,
             offset[None],
             prior_logits=-3.0,

@@ -26,18 +26,18 @@ _PRIOR_LOGIT = -5.0
 _PARTICULAR = 0.5  # The gain on the part of a message that belongs to one horizon.
 
 
-@struct.dataclass
-class Scales:
+class Scales(struct.PyTreeNode):
     """What is measured or chosen, and not trained.
 
     Attributes:
-      own, pairs: `[2, F]`, the centre and the gain of each network's inputs. A gain of zero hides one.
+      own, pairs: `[2, F]`, the centre and the gain of each network's inputs.
       future: `[H, D]`, the usual size of the change over each horizon.
       spread: `[H, D]`, in those units, of what the object's own past leaves.
-      horizons: `[H]`, weights that add up to one: the horizons at which influence is measured.
+      horizons: `[H]`, weights that add up to one, of the horizons that are scored.
+      reported: `[H]`, likewise, of those at which influence is measured.
       rest: r, the weight of nobody. With zero the messages are averaged.
       freedom: the gain on effects that have no simple form.
-      threshold: the influence at which an edge is as likely as not.
+      threshold: the `strength` at which an edge is as likely as not.
     """
 
     own: Array
@@ -45,6 +45,7 @@ class Scales:
     future: Array
     spread: Array
     horizons: Array
+    reported: Array
     rest: float
     freedom: float
     threshold: float
@@ -64,8 +65,7 @@ class Perceptron(nn.Module):
         return Dense(self.outputs, name="last")(join(hidden, x))
 
 
-@struct.dataclass
-class Smooth:
+class Smooth(struct.PyTreeNode):
     """The two networks with their weights, under `own` and `pairs`, for K `candidates`."""
 
     params: Params
@@ -77,24 +77,31 @@ class Smooth:
     @property
     def networks(self) -> dict[str, Perceptron]:
         size = len(HORIZONS) * self.shape.changes
-        return {"own": Perceptron(self.width, 3 * size), "pairs": Perceptron(self.width, 1 + (len(HORIZONS) + 1) * (self.shape.changes + 2), self.width // 3)}
+        return {
+            "own": Perceptron(self.width, 3 * size),
+            "pairs": Perceptron(
+                self.width, 1 + (len(HORIZONS) + 1) * (self.shape.changes + 2), self.width // 3
+            ),
+        }
 
     def __call__(self, batch: Batch, senders: jax.Array | None = None) -> Weighted:
         """The causes of the next frame.
 
-        An influence d is worth d^2 / 2 nats a step. The log-odds of an edge are those of a
+        An effect of size d is worth d^2 / 2 nats a step. The log-odds of an edge are those of a
         sceptical prior, plus that evidence pooled over as many steps as make them even at the
         threshold.
         """
         (own, _), (values, weights) = self.own(batch), self.messages(batch)
-        influence = self.influence(self.mix(values, weights))
-        logits = _PRIOR_LOGIT * (1 - jnp.square(influence / self.scales.threshold))
+        influence = self.size(self.mix(values, weights), self.scales.reported)
+        logits = _PRIOR_LOGIT * (
+            1 - jnp.square(self.strength(values, weights) / self.scales.threshold)
+        )
 
         def predict(active: jax.Array) -> jax.Array:
             mean = own[0] + self.mix(values[0], weights * active).sum(-2)
             return self._turn(mean * self.scales.future[0, :, None], batch.own.heading[:, 0], 1)
 
-        return Weighted(logits, batch.valid, batch.valid & (logits >= 0), predict, influence)
+        return Weighted(logits, batch.valid, (logits >= 0) & batch.valid, predict, influence)
 
     def own(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """The mean and variance `[H, D, B]` of `targets`, from each object's own past and place."""
@@ -106,14 +113,18 @@ class Smooth:
 
     def messages(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """The values `[H, D, K, B]` and weights `[K, B]` of the senders."""
-        outputs = self._apply("pairs", jnp.concatenate(pair_features(self.shape, batch)), self.scales.pairs)
+        outputs = self._apply(
+            "pairs", jnp.concatenate(pair_features(self.shape, batch)), self.scales.pairs
+        )
         parts = outputs[1:].reshape(len(HORIZONS) + 1, -1, *batch.valid.shape)
         # Little data goes far on what is simplest: one effect at all horizons, that is along the
         # line between the pair or matches their velocities.
         parts = parts[0] + _PARTICULAR * parts[1:]
         _, direction, velocity = _geometry(batch)
         velocity *= self.scales.pairs[1, : len(velocity)].mean()
-        simple = parts[:, :1] * direction + parts[:, 1:2] * velocity / jnp.sqrt(1 + dot(velocity, velocity))
+        simple = parts[:, :1] * direction + parts[:, 1:2] * velocity / jnp.sqrt(
+            1 + dot(velocity, velocity)
+        )
         values = (self.scales.freedom * parts[:, 2:]).at[:, : len(direction)].add(2 * simple)
         return values, jnp.exp(jnp.clip(3 * outputs[0] - 1, -20, 10)) * batch.valid
 
@@ -121,17 +132,23 @@ class Smooth:
         """What each sender adds, from `values [..., K, B]` and `weights [K, B]`."""
         return values * (weights / (self.scales.rest + weights.sum(0) + 1e-12))
 
-    def influence(self, messages: jax.Array) -> jax.Array:
-        """`[K, B]`, the size of mixed `messages [H, D, K, B]`, in units of the own past's spread."""
+    def strength(self, values: jax.Array, weights: jax.Array) -> jax.Array:
+        """`[K, B]`: each sender's influence or, if that is more, how far it dilutes the others'."""
+        messages = self.mix(values, weights)
+        diluted = self.mix(messages.sum(-2, keepdims=True), weights)
+        return jnp.maximum(*(self.size(x, self.scales.reported) for x in (messages, diluted)))
+
+    def size(self, messages: jax.Array, horizons: Array) -> jax.Array:
+        """`[K, B]`, of mixed `messages [H, D, K, B]`, in units of the own past's spread."""
         squares = jnp.square(messages / self.scales.spread[..., None, None]).mean(1)
-        return jnp.sqrt((self.scales.horizons[:, None, None] * squares).sum(0) + 1e-12)
+        return jnp.sqrt((horizons[:, None, None] * squares).sum(0) + 1e-12)
 
     def targets(self, batch: Batch) -> jax.Array:
         """`[H, D, B]`, the recorded changes at unit size, seen from each object's heading."""
         return self._turn(batch.future, batch.own.heading[:, 0], -1) / self.scales.future[..., None]
 
     def fit(self, batch: Batch, mean: jax.Array, variance: jax.Array) -> jax.Array:
-        """`[H, B]`, the log-likelihood per number at each horizon. Zero where it is not recorded."""
+        """`[H, B]`, the log-likelihood per number at each horizon, or zero if unrecorded."""
         error, variance = (x.swapaxes(0, 1) for x in (self.targets(batch) - mean, variance))
         return inference.log_likelihood(error, variance) * batch.recorded / self.shape.changes
 
@@ -212,14 +229,20 @@ def pair_features(shape: Shape, batch: Batch) -> tuple[jax.Array, jax.Array]:
         turn(sender.heading, own.heading),
     )
     # Of the receiver they see little, or messages would become more of its own network.
-    return geometry, join(_motion(shape, sender), length(own.velocity), own.attributes, _log_volatility(own))
+    return geometry, join(
+        _motion(shape, sender), length(own.velocity), own.attributes, _log_volatility(own)
+    )
 
 
 def _geometry(batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each sender's distance `[1, K, B]`, and its direction and relative velocity `[P, K, B]`."""
     own, sender = batch.own, batch.senders
     offset = turn(sender.position - own.position, own.heading)
-    return length(offset), offset / length(offset), turn(sender.velocity - own.velocity, own.heading)
+    return (
+        length(offset),
+        offset / length(offset),
+        turn(sender.velocity - own.velocity, own.heading),
+    )
 
 
 def _log_volatility(nodes: Nodes) -> jax.Array:

@@ -11,8 +11,7 @@ from causal_jax.data.layout import Layout
 from causal_jax.training.layers import Array, namespace
 
 
-@struct.dataclass
-class Filter:
+class Filter(struct.PyTreeNode):
     """A fading mean of past frames, each carried forward by its velocity.
 
     Attributes:

@@ -13,8 +13,7 @@ _TREE_FROM = 64  # Objects in a frame, from which a tree beats comparing all pai
 _PAIRS_AT_ONCE = 2**20
 
 
-@struct.dataclass
-class Space:
+class Space(struct.PyTreeNode):
     """The geometry of D features.
 
     Attributes:

@@ -10,8 +10,7 @@ from causal_jax.training.layers import Array, namespace
 _MARGIN, _WALL_MARGIN = 0.5, 0.1  # In widths of the trained range.
 
 
-@struct.dataclass
-class Support:
+class Support(struct.PyTreeNode):
     """Ranges seen in training, in common units.
 
     Attributes:

@@ -41,9 +41,7 @@ class ErrorBuffer:
         return Kept(empty, np.int32(0), np.float32(np.inf), np.float32(self.rate))  # type: ignore[arg-type]
 
 
-def replay(
-    kept: Kept, batch: Batch, uniform: jax.Array
-) -> tuple[Batch, jax.Array]:
+def replay(kept: Kept, batch: Batch, uniform: jax.Array) -> tuple[Batch, jax.Array]:
     """The batch with some frames replaced, and which are new. `uniform` is `[2, frames]`."""
     new = (uniform[0] >= kept.rate) | (kept.added < _LEAST)
     rows = (uniform[1] * jnp.minimum(kept.added, _CAPACITY)).astype(int).clip(max=_CAPACITY - 1)

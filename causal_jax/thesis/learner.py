@@ -40,7 +40,9 @@ class OneStage(Learner):
         assert isinstance(model.causes, Gated)
         networks, done = model.causes.networks, progress(sum(count_chunks(run)[:-1]))
         state, priority = self.start(run, networks, table), sampling.surprise(table)
-        state = self.stage(run, networks, state, table, priority, done, run.parts.schedule(done), model)
+        state = self.stage(
+            run, networks, state, table, priority, done, run.parts.schedule(done), model
+        )
         return state, table, table.candidates
 
 
@@ -60,7 +62,10 @@ class WholeFrames(OneStage):
 
     def first_candidates(self, run: Run) -> int:
         count = run.corpus.crowd
-        require(count <= _MOST_OBJECTS, f"this variant takes at most {_MOST_OBJECTS} objects, not {count}")
+        require(
+            count <= _MOST_OBJECTS,
+            f"this variant takes at most {_MOST_OBJECTS} objects, not {count}",
+        )
         return count - 1
 
     def restrict(self, run: Run) -> Callable[..., np.ndarray]:
@@ -111,7 +116,9 @@ class WholeFrames(OneStage):
 
     def finish(self, networks: Networks, params: Params, table: Table) -> Params:
         assert isinstance(networks, Messages)
-        rows = np.linspace(0, len(table.usable) - 1, _PAIRS_FOR_STATISTICS // table.candidates, dtype=int)
+        rows = np.linspace(
+            0, len(table.usable) - 1, _PAIRS_FOR_STATISTICS // table.candidates, dtype=int
+        )
         return jax.device_get(jax.jit(networks.with_statistics)(params, table.batch(rows)))
 
 
@@ -124,13 +131,17 @@ class GivenGraph(WholeFrames):
 
 @dataclasses.dataclass(frozen=True)
 class _ReplayLoss(Loss):
-    def __call__(self, params: Params, kept: buffer.Kept | None, update: Update) -> tuple[jax.Array, tuple]:
+    def __call__(
+        self, params: Params, kept: buffer.Kept | None, update: Update
+    ) -> tuple[jax.Array, tuple]:
         if kept is None:
             return super().__call__(params, kept, update)
         uniform = jax.nn.sigmoid(update.noise[-2:, :: len(update.batch.places)])
         batch, new = buffer.replay(kept, update.batch, uniform)
         value, metrics = self.objective(self.networks, params, update._replace(batch=batch))
-        kept = buffer.keep_bad(kept, batch, metrics["dynamics_loss"].reshape(len(new), -1).mean(1), new)
+        kept = buffer.keep_bad(
+            kept, batch, metrics["dynamics_loss"].reshape(len(new), -1).mean(1), new
+        )
         return value, (kept, {name: x.mean() for name, x in {**metrics, "new_share": new}.items()})
 
 

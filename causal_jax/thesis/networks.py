@@ -143,7 +143,9 @@ class Messages(Networks):
 
         return init_params(init, rng)
 
-    def restrict(self, data: Trajectories, scenes: Scenes, near: np.ndarray, trained: int) -> np.ndarray:
+    def restrict(
+        self, data: Trajectories, scenes: Scenes, near: np.ndarray, trained: int
+    ) -> np.ndarray:
         require(
             data.num_objects == trained + 1 and scenes.window.present[:, -1].all(),
             f"this variant needs the same {trained + 1} objects in every frame",
@@ -178,7 +180,9 @@ class Messages(Networks):
 class TrueMessages(Messages):
     """The baseline whose candidates are the true parents."""
 
-    def restrict(self, data: Trajectories, scenes: Scenes, near: np.ndarray, trained: int) -> np.ndarray:
+    def restrict(
+        self, data: Trajectories, scenes: Scenes, near: np.ndarray, trained: int
+    ) -> np.ndarray:
         require(data.graphs is not None, "the true_graph variant needs data with graphs")
         assert data.graphs is not None
         graphs = data.graphs[scenes.episode, scenes.step].swapaxes(1, 2)

@@ -20,12 +20,14 @@ class SquaredError:
     l1: float = 0.0
     sampled: bool = False
 
-    def __call__(self, networks: Networks, params: Params, update: Update) -> tuple[jax.Array, Metrics]:
+    def __call__(
+        self, networks: Networks, params: Params, update: Update
+    ) -> tuple[jax.Array, Metrics]:
         batch, count = update.batch, len(update.batch.valid)
         causes = networks(params, batch)
         weights = causes.expected
         if self.sampled:
-            weights = causes.valid & (causes.logits + update.noise[:count] > 0)
+            weights = (causes.logits + update.noise[:count] > 0) & causes.valid
         error = batch.weight * jnp.square(causes.predict(weights) - batch.change).mean(0)
         parents = batch.weight * causes.expected[:count].sum(0)
         loss = error.mean() + self.l1 * parents.mean()
@@ -37,7 +39,9 @@ class SquaredError:
         return loss, {"dynamics_loss": error, "parents_per_object": parents}
 
 
-def soft_likelihood(networks: Networks, params: Params, update: Update) -> tuple[jax.Array, Metrics]:
+def soft_likelihood(
+    networks: Networks, params: Params, update: Update
+) -> tuple[jax.Array, Metrics]:
     """The default learner's heavy-tailed likelihood, under the weights of `Soft` networks."""
     assert isinstance(networks, Soft)
     batch, causes = update.batch, networks.causes(params, update.batch)

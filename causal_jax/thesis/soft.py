@@ -30,7 +30,9 @@ class Soft(Networks):
         def predict(weights: jax.Array) -> jax.Array:
             return inference.weighted(causes.base, causes.effects, weights).mean[:, 0]
 
-        return Weighted(logits, causes.valid, weights, predict, causes._replace(logits=logits).influence)
+        return Weighted(
+            logits, causes.valid, weights, predict, causes._replace(logits=logits).influence
+        )
 
 
 @dataclasses.dataclass(frozen=True)

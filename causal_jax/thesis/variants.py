@@ -63,13 +63,15 @@ _WEIGHTED = Parts(
 )
 _BUFFERED, _PREBUFFERED = (WholeFrames(replay=ErrorBuffer(0.5, built)) for built in (False, True))
 _NO_GRAPH = _WEIGHTED.replace(graph=thesis.Complete, objective=SquaredError())
-_UNGATED = Parts(
-    wiring=soft.Attention, objective=SquaredError(), learner=OneStage()
-)
+_UNGATED = Parts(wiring=soft.Attention, objective=SquaredError(), learner=OneStage())
 
 # From the thesis's weighted learner to ours. Each step keeps the changes before it.
 ABLATION: dict[str, dict[str, object]] = {
-    "scaled_change": {"learner": WholeFrames(standardise=True), "wiring": thesis.Messages, "objective": SquaredError()},
+    "scaled_change": {
+        "learner": WholeFrames(standardise=True),
+        "wiring": thesis.Messages,
+        "objective": SquaredError(),
+    },
     "our_optimizer": {"optimizer": ADAM, "learning_rate": 6e-3, "schedule": trapezoid},
     "pairwise_g": {"graph": _own_width(thesis.PairGraph)},
     "geometric_g": {"graph": thesis.GeometricGraph},
@@ -98,7 +100,9 @@ VARIANTS = {
     "weighted": _WEIGHTED,
     "sampling": _WEIGHTED.replace(objective=SquaredError(_L1, sampled=True)),
     "fully_connected": _NO_GRAPH.replace(dynamics=_own_width(thesis.FullyConnected)),
-    "true_graph": _NO_GRAPH.replace(wiring=functools.partial(thesis.TrueMessages, absolute=True), learner=GivenGraph()),
+    "true_graph": _NO_GRAPH.replace(
+        wiring=functools.partial(thesis.TrueMessages, absolute=True), learner=GivenGraph()
+    ),
     "buffered": _WEIGHTED.replace(learner=_BUFFERED),
     "prebuffered": _WEIGHTED.replace(learner=_PREBUFFERED),
     "iterated": _WEIGHTED.replace(objective=SquaredError(), schedule=Turns(10, 5)),

@@ -72,7 +72,9 @@ def in_tiles(function: Callable[..., Result], *arrays: object) -> Result:
 
 def init_params(init: Callable[[jax.Array], Params], rng: np.random.Generator) -> Params:
     """The first weights from a Flax `init(key)`. Layers other than ours use their initialisers."""
-    shapes = traverse_util.flatten_dict(jax.eval_shape(init, jax.random.key(0)), keep_empty_nodes=True)
+    shapes = traverse_util.flatten_dict(
+        jax.eval_shape(init, jax.random.key(0)), keep_empty_nodes=True
+    )
 
     def is_ours(path: tuple[str, ...]) -> bool:
         bias = shapes.get((*path[:-1], "bias"))

@@ -27,20 +27,27 @@ def test_a_stored_model_with_steering_and_rewards():
 
 
 @pytest.mark.parametrize(
-    "folder", sorted(path.parent for path in FIRST.parent.glob("**/prediction.npz")), ids=lambda path: path.name
+    "folder",
+    sorted(path.parent for path in FIRST.parent.glob("**/prediction.npz")),
+    ids=lambda path: path.name,
 )
 def test_a_stored_model_predicts_what_its_release_did(folder, tmp_path):
     cj.save_model(cj.load_model(folder), tmp_path)
     data, expected = cj.load(folder / "trajectories.npz"), np.load(folder / "prediction.npz")
     found, spread = cj.load_model(tmp_path).predict(data), data.states.std((0, 1, 2))
     np.testing.assert_array_equal(found.edge_probs >= 0.5, expected["edges"])
-    np.testing.assert_allclose(found.next_states / spread, expected["next_states"] / spread, atol=1e-4)
+    np.testing.assert_allclose(
+        found.next_states / spread, expected["next_states"] / spread, atol=1e-4
+    )
 
 
 def test_a_stored_checkpoint_of_discover_continues_from_its_weights(tmp_path):
     folder = shutil.copytree(SECOND / "unfinished/checkpoint", tmp_path / "run")
     before = [json.loads(line)["dynamics_loss"] for line in (folder / "metrics.jsonl").open()]
-    data, config = cj.load(SECOND / "unfinished/trajectories.npz"), cj.DiscoverConfig(updates=1000, width=8)
+    data, config = (
+        cj.load(SECOND / "unfinished/trajectories.npz"),
+        cj.DiscoverConfig(updates=1000, width=8),
+    )
     chunks = []
 
     def observe(model):
@@ -49,7 +56,9 @@ def test_a_stored_checkpoint_of_discover_continues_from_its_weights(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        cj.discover(data, jax.random.key(0), config, checkpoints=cj.Checkpoints(folder, 0), observe=observe)
+        cj.discover(
+            data, jax.random.key(0), config, checkpoints=cj.Checkpoints(folder, 0), observe=observe
+        )
     *kept, new = (json.loads(line)["dynamics_loss"] for line in (folder / "metrics.jsonl").open())
     assert kept == before and new < before[-1] < before[0]
 

@@ -30,7 +30,9 @@ def test_clean_recordings_lose_next_to_nothing(gas, walkers):
 def test_lost_detections_are_set_aside_in_runs_too(walkers, number, share):
     lost = np.random.default_rng(0).random(walkers.presence.shape) < share
     lost[0, :50, 0] = True
-    aside, counts = set_aside(walkers.replace(states=np.where(lost[..., None], number, walkers.states)))
+    aside, counts = set_aside(
+        walkers.replace(states=np.where(lost[..., None], number, walkers.states))
+    )
     assert aside[lost].all() and counts["sentinels"] == lost.sum() and aside[~lost].mean() < 1e-3
 
 
@@ -40,14 +42,18 @@ def test_a_jump_is_set_aside_and_moves_no_scale(walkers):
     data = walkers.replace(states=states)
     aside, counts = set_aside(data)
     assert aside[0, 50, 1] and aside[1, 70, 2] and counts["jumps"] == 3
-    assert recognise(data).faults.longest_step == pytest.approx(recognise(walkers).faults.longest_step, rel=0.01)
+    assert recognise(data).faults.longest_step == pytest.approx(
+        recognise(walkers).faults.longest_step, rel=0.01
+    )
 
 
 def test_swapped_names_are_found_from_the_past_alone(walkers):
     states, swaps = walkers.states.copy(), []
     for episode, frames in enumerate(states):
         gaps = np.linalg.norm(frames[:, :, None] - frames[:, None], axis=-1)
-        t, i, j = np.argwhere((gaps > 0.02) & (gaps < 0.04) & (np.arange(200) > 5)[:, None, None])[0]
+        t, i, j = np.argwhere((gaps > 0.02) & (gaps < 0.04) & (np.arange(200) > 5)[:, None, None])[
+            0
+        ]
         frames[t:, [i, j]] = frames[t:, [j, i]]
         swaps += [(episode, t, i), (episode, t, j)]
     data = walkers.replace(states=states)

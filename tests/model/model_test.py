@@ -142,7 +142,10 @@ def test_states_far_outside_training_are_refused(gas_model, fresh_gas):
 )
 def test_another_frame_rate_or_unit_is_refused_by_name(gas_model, fresh_gas, change, cause):
     data = cj.Trajectories(change(fresh_gas.states), fresh_gas.feature_names)
-    for use in (gas_model.predict, lambda data: control.counterfactual(control.Learned(gas_model, data), data)):
+    for use in (
+        gas_model.predict,
+        lambda data: control.counterfactual(control.Learned(gas_model, data), data),
+    ):
         with pytest.raises(cj.InputError, match=cause):
             use(data)
 

@@ -75,7 +75,9 @@ def test_a_heading_is_found_in_any_convention(written):
     assert schema.space.heading == 2
     paths = schema.space.unwrap(states - schema.origin, anchor=0)
     np.testing.assert_allclose(np.diff(paths[..., 2], axis=1), np.diff(turning, axis=1), atol=1e-3)
-    np.testing.assert_allclose(schema.space.confine(states - schema.origin), states - schema.origin, atol=1e-3)
+    np.testing.assert_allclose(
+        schema.space.confine(states - schema.origin), states - schema.origin, atol=1e-3
+    )
 
 
 def test_a_speed_is_no_angle_unless_a_flag_says_so():

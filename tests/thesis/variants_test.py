@@ -36,7 +36,9 @@ def test_reinforce_has_the_gradient_of_the_expected_loss():
 def test_the_buffer_keeps_frames_over_twice_the_recent_loss_and_replays_them():
     def frames(values):
         values = np.repeat(np.float32(values), 2)
-        return Batch(None, None, np.ones((1, len(values)), bool), None, values[None], values, None, None)
+        return Batch(
+            None, None, np.ones((1, len(values)), bool), None, values[None], values, None, None
+        )
 
     kept, new = jax.device_put(buffer.ErrorBuffer(0.25).init(frames([0]))), np.ones(1000, bool)
     kept = buffer.keep_bad(kept, frames(np.zeros(1000)), np.ones(1000), new)
@@ -71,7 +73,9 @@ def test_every_variant_has_a_loss_and_a_prediction(name):
     parts, shape = VARIANTS[name], Shape(2, 0, 2, 4, (True, True))
     networks, ones = parts.networks(shape, 12), np.ones((8, 8), np.float32)
     nodes = Nodes(*[ones[:, :2]] * 6, *[ones[:, :0]] * 6)
-    batch = gather(nodes, np.arange(8), np.int32(ones[:, :3]), np.zeros(2), 4).replace(change=ones[:4])
+    batch = gather(nodes, np.arange(8), np.int32(ones[:, :3]), np.zeros(2), 4).replace(
+        change=ones[:4]
+    )
     update = Update(batch, ones[: networks.count_slots(3)], ones[0])
 
     def run(params):
