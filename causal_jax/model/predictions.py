@@ -161,7 +161,7 @@ def check(model: Model, data: Trajectories) -> None:
     frames = _sample(data)
     if frames.any():
         episodes = np.flatnonzero(frames.any(1))
-        some = data.replace(present=data.presence & frames.any(1, keepdims=True)[..., None])
+        some = data.replace(present=data.presence & np.any(frames[..., None], 1, keepdims=True))
         mismatch.check_ranges(model, data, frames, walls(model, data))
         # People pad an episode with any last frame, to get a forecast from the one before.
         frames[episodes, data.num_steps - 1 - data.live[episodes, ::-1].argmax(1)] = False

@@ -148,3 +148,19 @@ def test_map_coordinates_gaps_and_positions_alone(fresh_gas):
 def test_bad_interventions_are_refused(worlds, recording, change, message):
     with pytest.raises(cj.InputError, match=message):
         control.counterfactual(worlds[1], recording, change)
+
+
+def test_a_rollout_says_where_it_left_the_trained_states(worlds):
+    result = control.rollout(worlds[1], KEY, START, Set(3, 2, "vx", 5000.0), steps=5)
+    assert result.valid.tolist() == [True, True, True, False, False]
+
+
+def test_a_counterfactual_in_double_precision_is_the_same(gas_model, worlds, recording):
+    change = Set(1, 0, "vx", -50)
+    with jax.enable_x64():
+        double = control.counterfactual(control.Learned(gas_model, recording), recording, change)
+    single = control.counterfactual(worlds[1], recording, change)
+    assert double.affected == single.affected
+    np.testing.assert_allclose(
+        double.counterfactual.states, single.counterfactual.states, atol=0.01
+    )

@@ -71,3 +71,13 @@ def test_the_pusher_is_a_gymnasium_environment():
         state, edges = after, edges + info["graph"].sum() - 12
         assert cut_off == (step == 59)
     assert edges > 0
+
+
+def test_augmentation_keeps_nothing_out_of_range_and_needs_a_verdict_that_allows_it(
+    pusher_model, learned, pusher
+):
+    real = jax.tree.map(lambda x: x[:3000], control.transitions(learned, pusher))
+    assert not control.augment(learned, KEY, real._replace(action=real.action + 50))[1].any()
+    windy = control.Learned(pusher_model.replace(report={"verdict": "common_cause"}), pusher)
+    with pytest.raises(InputError, match="common_cause, which rules out augmentation"):
+        control.augment(windy, KEY, real)

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import optax
 import pytest
 
 import causal_jax as cj
@@ -71,3 +72,53 @@ def test_the_verdict_where_nothing_interacts(wind, episodes, steps, verdict):
 def test_hopeless_data_is_refused(shape, message):
     with pytest.raises(cj.InputError, match=message):
         cj.discover(cj.Trajectories(np.random.default_rng(0).random(shape)), KEY)
+
+
+def test_parts_and_a_variant_are_not_taken_together(fresh_gas):
+    with pytest.raises(cj.InputError, match="either parts or the variant"):
+        cj.discover(fresh_gas, KEY, cj.DiscoverConfig(variant="attention"), parts=cj.Parts())
+
+
+@pytest.mark.xdist_group("gas_model")
+def test_a_checkpoint_does_not_resume_under_another_optimiser(fresh_gas, tmp_path):
+    def run(optimizer):
+        seen, parts = [], cj.Parts(optimizer=optimizer)
+
+        def stop(model):
+            if seen:
+                raise KeyboardInterrupt
+            seen.append(model)
+
+        cj.discover(
+            fresh_gas,
+            KEY,
+            QUICK,
+            parts=parts,
+            checkpoints=cj.Checkpoints(tmp_path, 0),
+            observe=stop,
+        )
+
+    with pytest.raises(KeyboardInterrupt):
+        run(optax.scale_by_adam(b1=0.9))
+    with pytest.raises(cj.InputError, match="other parts"):
+        run(optax.scale_by_adam(b1=0.5))
+
+
+@pytest.mark.xdist_group("smooth")
+def test_forces_act_across_the_seam_of_a_box_that_wraps():
+    rng, side = np.random.default_rng(0), 12.0
+    z, v, frames, graphs = rng.uniform(0, side, (40, 5, 2)), rng.normal(0, 0.3, (40, 5, 2)), [], []
+    for _ in range(151):
+        offset = (z[:, None] - z[:, :, None] + side / 2) % side - side / 2
+        near = np.linalg.norm(offset, axis=-1) < 2
+        frames.append(z)
+        graphs.append(near)
+        v = 0.99 * v + 0.1 * (offset * near[..., None]).sum(1)
+        z = (z + v) % side
+    data = cj.Trajectories(np.stack(frames, 1), ("x", "y"), graphs=np.stack(graphs[:-1], 1))
+    model = cj.discover(data, KEY, cj.DiscoverConfig(updates=1500, candidates=4))
+    prediction, points = model.predict(data), data.states[:, :-1]
+    across = data.graphs & (abs(points[:, :, None] - points[:, :, :, None]).max(-1) > side / 2)
+    assert model.report["chosen"]["periods"] == pytest.approx({"x": side, "y": side}, rel=1e-3)
+    assert model.report["f1"] > 0.9 and (prediction.edge_probs[across] > 0.5).mean() > 0.9
+    assert np.quantile(abs(prediction.next_states - data.states[:, 1:]), 0.98) < 0.1
