@@ -95,7 +95,9 @@ def _conclude(run: Run, fit: Fit, evidence: verdict.Evidence | None) -> Model:
         "chosen": _choices(model),
         "set_aside": {
             **corpus.set_aside,
-            "velocities": [model.schema.names[i] for i in model.schema.derived],
+            "velocities": [
+                model.schema.names[i] for i in model.schema.derived + model.schema.ignored
+            ],
         },
         "candidates": model.causes.candidates,
         "chains": model.chains,

@@ -103,7 +103,7 @@ def smoothed(rng: np.random.Generator) -> cj.Trajectories:
 
 def interpolated(rng: np.random.Generator) -> cj.Trajectories:
     """Every fifth frame is marked, the same for all, and straight lines fill the rest."""
-    z, time = wander(rng), np.arange(196)
+    z, time = wander(rng), np.arange(195)
     share = (time % 5 / 5)[:, None]
     return as_tracks((1 - share) * z[:, time // 5 * 5] + share * z[:, time // 5 * 5 + 5])
 

@@ -19,9 +19,9 @@ import jax
 import numpy as np
 
 from causal_jax.data.trajectories import NOBODY
-from causal_jax.learn.corpus import Corpus
+from causal_jax.learn.corpus import Corpus, list_frames
 from causal_jax.learn.table import Table, as_rows, concatenate, map_batches
-from causal_jax.model.encoding import Batch
+from causal_jax.model.encoding import Batch, linear_inputs
 from causal_jax.model.gated import Gated
 from causal_jax.model.model import Model
 from causal_jax.model.smooth import Smooth
@@ -29,7 +29,8 @@ from causal_jax.model.space import nearest
 
 _SHIFTS = (1, -1, 2, -2, 3, -3)  # In units of at most a seventh of an episode.
 _DRAWS = 3
-_LEAST_SHIFT, _LEAST_EPISODES = 32, 4
+_USUAL_SHIFT, _LEAST_SHIFT, _LEAST_EPISODES = 32, 3, 4
+_MARGIN = 0.95  # More training alone may take off a little of the error.
 _STRETCH = 32  # Steps. One object's stretch counts as one piece of evidence.
 
 
@@ -118,21 +119,40 @@ class HeldOut:
         return self.gain([self._with_company(frames) for frames in self._shifted_frames])
 
     def other_episodes(self, rng: np.random.Generator) -> Estimate | None:
-        lives = [self.corpus.cleaned(file).live for file in np.unique(self.table.frames[:, 0])]
-        if min(live.any(1).sum() for live in lives) < _LEAST_EPISODES:
+        live, episode, starts = self._live
+        if len(starts) < _LEAST_EPISODES:
             return None
-        draws = np.repeat(self.table.frames[None], _DRAWS, 0)
-        for live, file in zip(lives, np.unique(self.table.frames[:, 0]), strict=True):
-            for episode in np.unique(self.table.frames[self.table.frames[:, 0] == file, 1]):
-                mine = (self.table.frames[:, :2] == [file, episode]).all(1)
-                # The same few others throughout, for as long as each lasts.
-                order = rng.permutation(np.delete(np.arange(len(live)), episode))[: 8 * _DRAWS]
-                there = live[order][:, self.table.frames[mine, 2]]
-                rank = np.argsort(~there, axis=0, kind="stable")[:_DRAWS]
-                draws[:, mine, 1] = np.where(
-                    np.take_along_axis(there, rank, 0), order[rank], episode
-                )
-        return self.gain([self._with_company(frames) for frames in draws])
+        # Each episode gets the same few others throughout, for as long as each of those lasts.
+        span, mine = live[:, 2].max() + 1, self._live_index
+        keys, ahead = (
+            episode * span + live[:, 2],
+            1 + rng.permutation(len(starts) - 1)[: 8 * _DRAWS],
+        )
+        wanted = (episode[mine] + ahead[:, None]) % len(starts) * span + live[mine, 2]
+        found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        there = keys[found] == wanted
+        first = np.argsort(~there, axis=0, kind="stable")[:_DRAWS]
+        draws = np.take_along_axis(np.where(there, found, mine), first, 0)
+        return self.gain([self._with_company(live[index]) for index in draws])
+
+    def beyond_frame_mean(self, errors: np.ndarray, errors_alone: np.ndarray) -> Estimate:
+        """The share of squared error that edges remove, besides any that a whole frame shares.
+
+        It stands in for `other_senders` without positions, where all others are senders already.
+        """
+        frame = self.rows // self.table.crowd
+
+        def centred(values: np.ndarray) -> np.ndarray:
+            return values - frame_sums(values, frame) / np.bincount(frame)[frame, None]
+
+        # The wind also changes what an object's own state says, so that goes too.
+        own = centred(np.asarray(linear_inputs(self.table.nodes))[self.rows])
+        left = (
+            x - own @ np.linalg.lstsq(own, x, rcond=1e-6)[0]
+            for x in map(centred, (errors, errors_alone))
+        )
+        together, alone = (np.square(x).sum(1) for x in left)
+        return self.mean((_MARGIN * alone - together) / np.square(errors_alone).sum(1).mean())
 
     def other_senders(self, rng: np.random.Generator) -> Estimate | None:
         table, crowd = self.table, self.table.crowd
@@ -167,27 +187,29 @@ class HeldOut:
         return self.log_likelihood(self.model.causes, self.table)
 
     @functools.cached_property
+    def _live(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All frames with a transition `[L, 3]`, the episode of each, and each episode's first."""
+        live = list_frames(self.corpus.live)
+        episode = _label(*live.T[:2])
+        return live, episode, np.flatnonzero(np.diff(episode, prepend=-1))
+
+    @functools.cached_property
+    def _live_index(self) -> np.ndarray:
+        """`[F]`, where the table's frames are among those."""
+        live, frames = self._live[0], self.table.frames
+        return _label(*np.concatenate([live, frames]).T)[len(live) :]
+
+    @functools.cached_property
     def _shifted_frames(self) -> list[np.ndarray]:
         """The table's frames, moved round their episodes. Empty if those are too short."""
-        frames, encoding = self.table.frames, self.model.encoding
+        (live, episode, starts), mine, encoding = self._live, self._live_index, self.model.encoding
+        start, length = starts[episode[mine]], np.bincount(episode)[episode[mine]]
         # Long enough to pass a few neighbours, and short enough to keep slow changes of the scene.
-        wanted = max(_LEAST_SHIFT, int(3 * encoding.length / encoding.stride))
-        draws = np.repeat(frames[None], len(_SHIFTS), 0)
-        for file in np.unique(frames[:, 0]):
-            live = self.corpus.cleaned(file).live
-            for episode in np.unique(frames[frames[:, 0] == file, 1]):
-                mine, steps = (
-                    (frames[:, :2] == [file, episode]).all(1),
-                    np.flatnonzero(live[episode]),
-                )
-                if len(steps):
-                    shifts = (
-                        min(wanted, len(steps) // (len(_SHIFTS) + 1)) * np.array(_SHIFTS)[:, None]
-                    )
-                    draws[:, mine, 2] = steps[
-                        (np.searchsorted(steps, frames[mine, 2]) + shifts) % len(steps)
-                    ]
-        return list(draws) if (draws != frames).any(-1).mean() > 0.5 else []
+        wanted = max(_USUAL_SHIFT, int(3 * encoding.length / encoding.stride))
+        shift = np.minimum(wanted, length // (len(_SHIFTS) + 1))
+        if np.median(shift) < _LEAST_SHIFT:
+            return []
+        return [live[start + (mine - start + times * shift) % length] for times in _SHIFTS]
 
     def _read(self, frames: np.ndarray, candidates: int) -> Table:
         sample = self.corpus.read(self.model.schema, frames, candidates, targets=False)
@@ -226,6 +248,11 @@ def _score(causes: Gated | Smooth, batch: Batch) -> tuple[jax.Array, jax.Array]:
     """The log-likelihood `[B]` and the errors `[D, B]`, in one program to save compiling two."""
     found = causes(batch)
     return causes.log_likelihood(batch), -found.predict(found.expected) + batch.change
+
+
+def frame_sums(values: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """For each row of `values [R, X]`, the sum over its `frame [R]`."""
+    return np.stack([np.bincount(frame, column) for column in values.T], 1)[frame]
 
 
 def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:

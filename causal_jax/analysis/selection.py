@@ -74,9 +74,9 @@ def _look_again(run: Run, evidence: Evidence) -> Evidence:
     return dataclasses.replace(evidence, gains=more.gains | evidence.gains | pooled)
 
 
-def _standing(evidence: Evidence) -> tuple[bool, bool, float]:
-    helps = evidence.company.sigmas > SIGMAS
-    return evidence.interacts, helps, -min(evidence.error, evidence.error_alone)
+def _standing(evidence: Evidence) -> tuple[bool, bool, bool, float]:
+    sigmas, error = evidence.company.sigmas, min(evidence.error, evidence.error_alone)
+    return evidence.interacts, sigmas > SIGMAS, sigmas > SIGMAS - 1, -error
 
 
 def _limit_contact(run: Run, gated: Fit, smooth: Evidence) -> Fit:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causal_jax.analysis.baselines import baseline_errors
-from causal_jax.analysis.company import Estimate, HeldOut, within_reach
+from causal_jax.analysis.company import Estimate, HeldOut, frame_sums, within_reach
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import list_frames
 from causal_jax.learn.run import Fit, Run
@@ -106,12 +106,14 @@ def examine(run: Run, fit: Fit) -> Evidence | None:
     )
     shared, frame_wide = _shared_errors(held_out, errors_alone)
     gains = {"no_edges": held_out.mean(together - alone), "other_times": held_out.other_times()}
-    if not gains["other_times"] or gains["other_times"].sigmas > SIGMAS:
+    if not gains["other_times"] or gains["other_times"].sigmas > 1:
         gains["other_episodes"] = held_out.other_episodes(run.rng)
-    if frame_wide:
-        gains["other_senders"] = held_out.other_senders(run.rng)
-    measured = {name: gain for name, gain in gains.items() if gain}
     errors = held_out.errors(model.causes, table)
+    if frame_wide and model.schema.layout.position:
+        gains["other_senders"] = held_out.other_senders(run.rng)
+    elif frame_wide:
+        gains["other_senders"] = held_out.beyond_frame_mean(errors, errors_alone)
+    measured = {name: gain for name, gain in gains.items() if gain}
     return Evidence(fit, held_out, errors, errors_alone, measured, shared, frame_wide)
 
 
@@ -213,8 +215,9 @@ def _shared_errors(held_out: HeldOut, errors: np.ndarray) -> tuple[Estimate, boo
     errors, frame = np.clip(errors - np.median(errors, 0), -limit, limit), rows // table.crowd
     # Errors too small to be worth an edge say nothing.
     errors = (errors - errors.mean(0)) / np.sqrt(errors.var(0) + 1e-3)
-    totals = np.stack([np.bincount(frame, column) for column in errors.T], 1)[frame]
-    others = (totals - errors) / np.maximum(np.bincount(frame)[frame, None] - 1, 1)
+    others = (frame_sums(errors, frame) - errors) / np.maximum(
+        np.bincount(frame)[frame, None] - 1, 1
+    )
     feature = (errors * others).mean(0).argmax()
     shared, by_row = held_out.mean((errors * others)[:, feature]), np.zeros(len(table.senders) + 1)
     by_row[rows] = errors[:, feature]

@@ -67,7 +67,10 @@ def _write_arrays(path: Path, model: Model, parts: Sequence[Trajectories], job: 
     arrays = {name: value for name, value in prediction.items() if value is not None}
     labels = {name: value for name, value in data.fields().items() if name in _LABELS}
     archives.write_arrays(path, {**arrays, **labels}, version=1, overwrite=False)
-    _warn(int((data.presence[:, :-1] & ~arrays["in_range"]).sum()), "; see in_range")
+    _warn(
+        int((data.presence[:, :-1] & ~arrays["in_range"]).sum()),
+        ", or are a tracker's faults; see in_range",
+    )
     return ", ".join(arrays)
 
 
@@ -87,4 +90,4 @@ def _write_edges(path: Path, model: Model, parts: Sequence[Trajectories], job: J
 
 def _warn(count: int, advice: str = "") -> None:
     if count:
-        print(f"{count} states lie far outside training, or are a tracker's faults{advice}.")
+        print(f"{count} states lie far outside training{advice}.")

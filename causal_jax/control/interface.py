@@ -49,6 +49,7 @@ class Dynamics(abc.ABC):
       position, velocity: indices into the features.
       dt: a step's displacement per unit of velocity, for all axes or for each.
       origin: `[D]`, taken off in double precision, so that map coordinates keep their motion.
+      unread: features that a step does not read.
       kinds: `[N]`.
       window: W, how many frames a step depends on.
       action_range: `[2, A]` or `[2, N, A]`, the lowest and highest action. None without actions.
@@ -64,6 +65,7 @@ class Dynamics(abc.ABC):
     window: int
     action_range: np.ndarray | None
     reward: Reward | None
+    unread: tuple[int, ...] = ()
 
     @abc.abstractmethod
     def advance(
@@ -101,7 +103,7 @@ class Dynamics(abc.ABC):
         Any number of frames will do, and the last `window` are used. NaN marks an absent object.
         """
         states, scene = jnp.asarray(states), (self.num_objects, len(self.origin))
-        if states.ndim == 3 and self.window == 1:
+        if states.ndim == 3 and (self.velocity or not self.position):
             states = states[:, None]
         wanted = list(scene) if self.window == 1 else [self.window, *scene]
         require(states.shape[2:] == scene and states.shape[1], f"a state must have shape {wanted}")

@@ -63,6 +63,11 @@ class Set(Intervention):
         require(np.ndim(self.value) == 0, "a feature's value must be one number")
         _require_finite(self.value)
         feature = find_feature(world.feature_names, len(world.origin), self.feature)
+        require(
+            feature not in world.unread,
+            f"the model does not read {self.feature!r}, which holds the next position; set a "
+            "position, or train with --trust_velocity",
+        )
         value = self.value - world.origin[feature]
         return edits._replace(values=edits.values.at[self.step, self.object, feature].set(value))
 

@@ -49,6 +49,7 @@ class Learned(Dynamics):
         self.dt = schema.filter.dt / np.asarray(schema.space.scale)[list(schema.layout.position)]
         self.window, self.kinds = schema.window, schema.types(data)[0]
         self.origin = schema.origin[np.argsort(self._columns)]
+        self.unread = tuple(self._columns[[*schema.derived, *schema.ignored]].tolist())
         self.action_range = None
         if data.actions is not None:
             low, high = model.support.limits[:, -schema.actions :]

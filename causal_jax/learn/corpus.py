@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from causal_jax.data.errors import require
@@ -18,7 +19,8 @@ from causal_jax.model.schema import Schema, type_labels
 
 # Training makes about a million draws, so a larger sample would only cost memory.
 _MOST_OBJECTS, _MOST_NUMBERS = 750_000, 24_000_000
-_LEAST_HELD_OUT_FRAMES, _BLOCKS = 40, 16
+_LEAST_HELD_OUT_FRAMES, _BLOCKS, _TESTED_BLOCK = 40, 16, 200
+_KEPT_BYTES = 2**28  # A smaller folder is read only once.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Corpus:
       files: the data.
       schema: how to read it.
       train, held_out: a mask `[E, T]` for each file.
+      live: likewise, the steps with a transition.
       present: for each file, None or its `present` without the tracker's faults.
       set_aside: how many rows have each kind of fault.
       crowd: the most objects in any frame.
@@ -40,6 +43,7 @@ class Corpus:
     schema: Schema
     train: list[np.ndarray]
     held_out: list[np.ndarray]
+    live: list[np.ndarray]
     present: list[np.ndarray | None]
     set_aside: dict[str, int]
     crowd: int
@@ -60,21 +64,26 @@ class Corpus:
         *,
         targets: bool = True,
     ) -> Sample:
-        """The `frames [F, 3]`, which are in order of file. See `read_sample`."""
-        return concatenate(
-            [
-                read_sample(
-                    schema,
-                    self.cleaned(file),
-                    frames[frames[:, 0] == file],
-                    self.crowd,
-                    candidates,
-                    within=within and within[file],  # type: ignore[arg-type]
-                    restrict=restrict,
-                    targets=targets,
-                )
-                for file in np.unique(frames[:, 0]).tolist()
-            ]
+        """The `frames [F, 3]`. See `read_sample`."""
+        parts = [
+            read_sample(
+                schema,
+                self.cleaned(file),
+                frames[frames[:, 0] == file],
+                self.crowd,
+                candidates,
+                within=within[file] if within else None,
+                restrict=restrict,
+                targets=targets,
+            )
+            for file in np.unique(frames[:, 0]).tolist()
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        order = np.argsort(np.argsort(frames[:, 0], kind="stable"))
+        rows = (order[:, None] * self.crowd + np.arange(self.crowd)).ravel()
+        return jax.tree.map(
+            lambda x: x[order if len(x) == len(order) else rows], concatenate(parts)
         )
 
     def draw(
@@ -95,9 +104,15 @@ class Corpus:
         return dataclasses.replace(self, train=train, held_out=odd, objects=self.objects // 2)
 
     def tests(self, objects: int) -> list[np.ndarray]:
-        """The held-out masks, cut to their first frames if they hold over so many `objects`."""
-        room = max(objects // self.crowd, _LEAST_HELD_OUT_FRAMES) / len(self.files)
-        return [mask & (mask.cumsum().reshape(mask.shape) < room + 1) for mask in self.held_out]
+        """The held-out masks or, if they hold over so many `objects`, blocks spread over them."""
+        counts = [int(mask.sum()) for mask in self.held_out]
+        room = max(objects // self.crowd, _LEAST_HELD_OUT_FRAMES)
+        size, share = min(_TESTED_BLOCK, room), min(1, room / max(1, sum(counts)))
+        masks = []
+        for mask, before in zip(self.held_out, np.cumsum([0, *counts]), strict=False):
+            block = (before + mask.cumsum().reshape(mask.shape) - 1) // size
+            masks.append(mask & (block * share % 1 < share))
+        return masks
 
 
 def list_frames(masks: Sequence[np.ndarray]) -> np.ndarray:
@@ -122,7 +137,11 @@ def open_corpus(
 ) -> Corpus:
     """Splits each file, and fits the schema to the first. For `raw`, see `fit_schema`."""
     splits, type_names, crowd, objects = [], set[str](), 0, 0
+    live, kept, size = [], list[Trajectories](), 0
     for data in files:
+        live.append(data.live)
+        size += sum(np.asarray(field).nbytes for field in data.fields().values())
+        kept = [*kept, data] if size < _KEPT_BYTES else []
         splits.append(split(data, config.held_out, rng, whole=raw))
         type_names.update(type_labels(data).values())
         crowd = max(crowd, int(data.presence.sum(-1).max()))
@@ -130,6 +149,7 @@ def open_corpus(
     require(crowd > 1, "the data never has two objects in a frame, so there is no edge to find")
     require(objects, "too little data: no transition is left for training after holding some out")
 
+    files = kept or files
     first = next(i for i, masks in enumerate(splits) if masks.train.any())
     schema = fit_schema(files[first], splits[first].train, sorted(type_names), config, raw=raw)
     present, set_aside, arenas = list[np.ndarray | None](), dict.fromkeys(KINDS, 0), []
@@ -143,4 +163,4 @@ def open_corpus(
     if len(arenas) == len(files):
         corners = np.stack([np.min(arenas, (0, 1)), np.max(arenas, (0, 1))])
     train, held_out = map(list, zip(*splits, strict=True))
-    return Corpus(files, schema, train, held_out, present, set_aside, crowd, objects, corners)
+    return Corpus(files, schema, train, held_out, live, present, set_aside, crowd, objects, corners)

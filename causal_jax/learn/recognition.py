@@ -67,8 +67,7 @@ def fit_schema(
     )
     if position and not raw:
         schema = schema.replace(space=_fit_seams(schema, states, seen, data, config))
-        points = states[..., position] * schema.space.scale[position]
-        schema = schema.replace(faults=_fit_faults(points, seen, schema.period))
+        schema = schema.replace(faults=_fit_faults(schema, states, seen))
     seen = schema.clean(sample)[0].presence
     if not raw:
         schema = schema.replace(space=_fit_angles(schema, states, seen, config))
@@ -77,8 +76,8 @@ def fit_schema(
     if raw:
         return schema
     schema = schema.replace(space=_fit_walls(schema, states, seen, data, config))
-    if layout.velocity and not config.trust_velocity and _velocity_leaks(schema, paths, seen):
-        schema = _without_velocity(schema, paths, seen)
+    if position and not config.trust_velocity:
+        schema = _without_leaks(schema, paths, seen)
     return schema.replace(warmup=int(bool(position) and not schema.layout.velocity))
 
 
@@ -142,8 +141,9 @@ def _fit_seams(
     return space.replace(period=period, low=low, kind="periodic" if period.any() else "box")
 
 
-def _fit_faults(points: np.ndarray, seen: np.ndarray, period: np.ndarray) -> Faults | None:
-    step, linked = displacements(points, seen, period)
+def _fit_faults(schema: Schema, states: np.ndarray, seen: np.ndarray) -> Faults | None:
+    position = list(schema.layout.position)
+    step, linked = displacements((states * schema.space.scale)[..., position], seen, schema.period)
     # The median of five steps in a row follows real motion, and passes over a jump out and back.
     lengths = np.stack([np.roll(norm(step), lag, 1) for lag in range(5)])
     steady = np.all([np.roll(linked, lag, 1) for lag in range(5)], 0)
@@ -151,9 +151,19 @@ def _fit_faults(points: np.ndarray, seen: np.ndarray, period: np.ndarray) -> Fau
     if np.count_nonzero(speeds) < 100:
         return None
     fast = np.quantile(speeds[speeds > 0], 0.99)
-    misses = norm(step - np.roll(step, 1, 1))[steady & (lengths[0] > 0)]
-    usual, large = np.quantile(misses, [0.75, 0.9]) + 1e-3 * fast
-    return Faults(float(5 * fast), float(usual), float(2 * large))
+    misses = norm(step - np.roll(step, 1, 1))
+    usual, large = np.quantile(misses[steady & (lengths[0] > 0)], [0.75, 0.9]) + 1e-3 * fast
+    # However rare it is, what lasts for three frames is real.
+    holds = misses < lengths[0] / 2
+    fastest = lengths[2][holds & np.roll(holds, 1, 1)].max(initial=0)
+    sizes = abs(states) * seen[..., None]
+    lasting = np.minimum(sizes, np.minimum(np.roll(sizes, 1, 1), np.roll(sizes, 2, 1))).max(
+        (0, 1, 2)
+    )
+    largest = np.maximum(20 * np.quantile(sizes[seen], 0.99, axis=0), 3 * lasting)
+    largest[position] = 0
+    longest = float(max(5 * fast, 2 * fastest))
+    return Faults(longest, float(usual), float(2 * large), np.where(largest, largest, np.inf))
 
 
 def _fit_angles(
@@ -235,14 +245,41 @@ def _velocity_leaks(schema: Schema, paths: np.ndarray, seen: np.ndarray) -> bool
     return misfit < 0.05 and taps[:3].sum() > 0.25 and taps[1] > -0.03
 
 
-def _without_velocity(schema: Schema, paths: np.ndarray, seen: np.ndarray) -> Schema:
+def _feature_leaks(schema: Schema, paths: np.ndarray, seen: np.ndarray, feature: int) -> bool:
+    """Whether it is the length or the direction of a difference that reaches the next frame."""
+    step, linked = displacements(paths[..., schema.layout.position], seen, np.zeros(1))
+    whole = linked & np.roll(linked, -1, 1) & (norm(step) > 0)
+    values, before, after = paths[..., feature][whole], step[whole], np.roll(step, -1, 1)[whole]
+
+    def misfit(move: np.ndarray) -> float:
+        if feature == schema.space.heading:
+            turn = np.exp(1j * (values - np.arctan2(move[:, 1], move[:, 0])))
+            return float(abs(np.angle(turn * turn.mean().conjugate())).mean())
+        x = np.stack([norm(move), np.ones(len(move))], 1)
+        return float(abs(values - x @ robust_fit(x, values)).mean())
+
+    moves = [before + after] + [after] * (not schema.actions)
+    return whole.sum() > 100 and min(map(misfit, moves)) < 0.02 * misfit(before)
+
+
+def _without_leaks(schema: Schema, paths: np.ndarray, seen: np.ndarray) -> Schema:
+    """The schema that does not read the features which hold the next position."""
     space, old = schema.space, schema.layout
-    schema = schema.replace(derived=old.velocity)
+    derived = old.velocity if old.velocity and _velocity_leaks(schema, paths, seen) else ()
+    # Beside a true velocity, a speed or a heading says nothing more.
+    suspects = old.other if derived or not old.velocity else ()
+    ignored = tuple(i for i in suspects if _feature_leaks(schema, paths, seen, i))
+    if not derived and not ignored:
+        return schema
+    schema = schema.replace(derived=derived, ignored=ignored)
     kept = schema.modelled.tolist()
-    layout = Layout(tuple(map(kept.index, old.position)), (), tuple(map(kept.index, old.other)))
+
+    def among_kept(features: Sequence[int | None]) -> tuple[int, ...]:
+        return tuple(kept.index(i) for i in features if i in kept)
+
+    layout = Layout(among_kept(old.position), (), among_kept(old.other))
     space = jax.tree.map(lambda x: x[kept], space).replace(
-        angles=tuple(map(kept.index, space.angles)),
-        heading=None if space.heading is None else kept.index(space.heading),
+        angles=among_kept(space.angles), heading=next(iter(among_kept([space.heading])), None)
     )
     filter = _fit_filter(paths[..., kept], seen, layout, space.angles)
     return schema.replace(space=space, filter=filter.replace(dt=schema.filter.dt))

@@ -161,9 +161,11 @@ def _fit_own(run: Run, start: Smooth, data: _Data) -> tuple[Smooth, int]:
         causes = _train(run, _replace_scales(start, own=gain), shown, _TRIAL)
         return float(_validate(causes, shown).fit.mean()), causes, lookback
 
-    tried = [attempt(_LOOKBACKS[0], waves) for waves in (0, _WAVE_GAIN)]
+    reached = data.table.nodes.known[data.train].any(0)
+    longest, *shorter = [x for x in _LOOKBACKS if reached[LAGS.index(x)]] or _LOOKBACKS[-1:]
+    tried = [attempt(longest, waves) for waves in (0, _WAVE_GAIN)]
     waves = _WAVE_GAIN * (tried[1][0] > tried[0][0])
-    tried += [attempt(lookback, waves) for lookback in _LOOKBACKS[1:]]
+    tried += [attempt(lookback, waves) for lookback in shorter]
     _, causes, lookback = max(tried, key=lambda result: result[0])
     data = data.looking_back(lookback)
     causes = _train(run, causes, data, _FULL)

@@ -123,9 +123,10 @@ class Table:
         future = encoding.encode_change(nodes, sample.moves.swapaxes(0, 1), steps).swapaxes(0, 1)
         ready = np.asarray(sample.seen.ready)
         return cls(
-            nodes=nodes,
+            # NumPy would copy any other layout whole for every batch.
+            nodes=jax.tree.map(np.ascontiguousarray, nodes),
             senders=as_rows(np.where(ready[:, None], sample.candidates, NOBODY), crowd),
-            future=np.where(sample.recorded[..., None], future, 0),
+            future=np.ascontiguousarray(np.where(sample.recorded[..., None], future, 0)),
             recorded=sample.recorded,
             ready=ready,
             frames=sample.frames,

@@ -10,6 +10,7 @@ from flax import struct
 from causal_jax.model.space import wrap
 
 KINDS = ("sentinels", "jumps", "swaps")
+_RECENT, _SUDDEN = 4, 10  # A jump is so many times the shortest of so many steps before it.
 _MOST_SENTINELS = 3
 _SAMPLE = 2**18
 
@@ -21,11 +22,13 @@ class Faults(struct.PyTreeNode):
       longest_step: a longer displacement that does not continue the last one is a jump.
       usual_miss: a smaller miss of a constant-velocity forecast is never a swap.
       largest_miss: with the names exchanged, both forecasts must miss by less than this.
+      largest: `[D]`, the furthest from the origin that each recorded feature can be.
     """
 
     longest_step: float
     usual_miss: float
     largest_miss: float
+    largest: np.ndarray
 
     def sentinels(self, recorded: np.ndarray, points: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """`[E, T+1, N]`, the rows at a repeated number, such as (-1, -1), that tracks jump to.
@@ -46,9 +49,14 @@ class Faults(struct.PyTreeNode):
         """The rows `[E, T+1, N]` reached by a jump, and those just after a swap."""
         step, linked = displacements(points, seen, period)
         miss = np.diff(step, axis=1, prepend=np.float32(0))
-        missed = norm(miss)
-        jumps = np.minimum(norm(step), missed) > self.longest_step
-        suspects = np.nonzero(linked & np.roll(linked, 1, 1) & (missed > self.usual_miss))
+        missed, lengths = norm(miss), np.where(linked, norm(step), np.inf)
+        jumps = linked & (np.minimum(lengths, missed) > self.longest_step)
+        e, t, n = np.nonzero(jumps)
+        recent = lengths[e, (t - 1 - np.arange(_RECENT)[:, None]).clip(0), n].min(0)
+        jumps[e, t, n] = np.isinf(recent) | (lengths[e, t, n] > _SUDDEN * recent)
+        # A miss that goes on from the last one is a curve.
+        new = np.minimum(missed, norm(np.diff(miss, axis=1, prepend=np.float32(0))))
+        suspects = np.nonzero(linked & np.roll(linked, 1, 1) & (new > self.usual_miss))
         episode, frame, place = suspects
         swaps = np.zeros(seen.shape, bool)
         # A swap shows as the new frame meeting another's forecast or, where the two were too

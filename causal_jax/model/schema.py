@@ -71,6 +71,7 @@ class Schema(struct.PyTreeNode):
       lookback: the longest lag that the smooth causes see. Zero if there are none.
       derived: velocity features that hold the next position, and so are never read. Their forecast
         is the forecast displacement.
+      ignored: speeds and headings that hold it too. Their forecast is that they stay the same.
       warmup: the frames for which an object must have been seen before it gets or gives an edge.
     """
 
@@ -84,6 +85,7 @@ class Schema(struct.PyTreeNode):
     history: int = struct.field(pytree_node=False, default=0)
     lookback: int = struct.field(pytree_node=False, default=0)
     derived: tuple[int, ...] = struct.field(pytree_node=False, default=())
+    ignored: tuple[int, ...] = struct.field(pytree_node=False, default=())
     warmup: int = struct.field(pytree_node=False, default=0)
 
     @property
@@ -93,7 +95,7 @@ class Schema(struct.PyTreeNode):
 
     @property
     def modelled(self) -> np.ndarray:
-        return np.delete(np.arange(len(self.origin)), list(self.derived))
+        return np.delete(np.arange(len(self.origin)), [*self.derived, *self.ignored])
 
     @property
     def names(self) -> list[str]:
@@ -176,18 +178,19 @@ class Schema(struct.PyTreeNode):
 
         Without `breaks`, jumps and swaps stay.
         """
-        columns = self.columns(data)[self.position]
-        counts = dict.fromkeys(fault_kinds.KINDS, 0)
+        columns, counts = self.columns(data), dict.fromkeys(fault_kinds.KINDS, 0)
         if self.faults is None:
             return data, counts
         present, stride = data.presence.copy(), max(1, _CLEANED_AT_ONCE // data.presence[0].size)
         for start in range(0, data.num_episodes, stride):
-            seen = present[start : start + stride]
-            recorded = np.where(
-                seen[..., None], data.states[start : start + stride, ..., columns], 0
-            )
+            seen, states = present[start : start + stride], data.states[start : start + stride]
+            recorded = np.where(seen[..., None], states[..., columns[self.position]], 0)
             points = self.locate(recorded)
             found = [self.faults.sentinels(recorded, points, seen)]
+            for i in np.flatnonzero(np.isfinite(self.faults.largest)):
+                found[0] |= seen & (
+                    abs(states[..., columns[i]] - self.origin[i]) > self.faults.largest[i]
+                )
             if breaks:
                 found += self.faults.breaks(points, seen & ~found[0], self.period)
             for kind, rows in zip(counts, found, strict=False):

@@ -71,4 +71,8 @@ def slope(x: np.ndarray, y: np.ndarray) -> float:
     x, y = x[x != 0], y[x != 0]
     if not len(x):
         return 0.0
-    return float(np.quantile(y / x, 0.5, weights=np.abs(x), method="inverted_cdf"))
+    return float(
+        np.quantile(
+            y / x, 0.5, weights=np.minimum(abs(x), np.quantile(abs(x), 0.99)), method="inverted_cdf"
+        )
+    )

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import tqdm.auto
 
+from causal_jax.data.errors import require
 from causal_jax.training.checkpoints import Stage, Store
 from causal_jax.training.devices import stop_if_abandoned
 
@@ -51,6 +52,10 @@ class Log:
         # A carry that has changed its layout since the checkpoint starts afresh. It comes last.
         pairs = zip(stage.leaves, leaves, strict=False)
         kept = list(itertools.takewhile(lambda pair: np.shape(pair[0]) == np.shape(pair[1]), pairs))
+        require(
+            len(kept) >= len(jax.tree.leaves((state.params, state.optimizer))),
+            "the checkpoint holds the weights of other networks; delete it to start afresh",
+        )
         stage = stage._replace(leaves=[saved for saved, _ in kept] + leaves[len(kept) :])
         self.stages.append(stage)
         self.bar.update(CHUNK * len(stage.history))

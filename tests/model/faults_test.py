@@ -79,6 +79,33 @@ def test_velocities_that_hold_the_next_position_are_not_read(walkers, velocity, 
     assert recognise(data, trust_velocity=True).derived == ()
 
 
+def test_speeds_and_headings_that_hold_the_next_position_are_not_read_either(walkers):
+    central, backward = (
+        np.gradient(walkers.states, axis=1),
+        np.diff(walkers.states, axis=1, prepend=0),
+    )
+    for moves, ignored in ((central, (2, 3)), (backward, ())):
+        more = np.stack(
+            [25 * np.linalg.norm(moves, axis=-1), np.arctan2(moves[..., 1], moves[..., 0])], -1
+        )
+        states = np.concatenate([walkers.states, more], -1)[:, 1:]
+        assert recognise(cj.Trajectories(states, ("x", "y", "speed", "heading"))).ignored == ignored
+
+
+def test_one_wild_velocity_is_set_aside(gas):
+    states = gas.states.copy()
+    states[0, 9, 3, 2] = 9999
+    assert np.argwhere(set_aside(gas.replace(states=states))[0]).tolist() == [[0, 9, 3]]
+
+
+def test_rare_kicks_and_faster_recordings_are_no_jumps(walkers):
+    states = np.random.default_rng(0).normal(0, 1e-3, (4, 400, 6, 2)) + np.arange(6)[:, None]
+    states[:, :, 0, 1] += 0.1 * np.clip(np.arange(400) - 200, 0, 6)
+    assert not set_aside(cj.Trajectories(states, ("x", "y")))[1]["jumps"]
+    faster = walkers.replace(states=20 * walkers.states)
+    assert recognise(walkers).clean(faster)[1]["jumps"] < 0.02 * faster.presence.sum()
+
+
 def test_true_velocities_are_kept(gas):
     time = 0.1 * np.arange(200)[:, None, None] * np.linspace(1, 3, 12).reshape(6, 2)
     orbits = np.concatenate([np.sin(time), np.cos(time) * np.linspace(1, 3, 12).reshape(6, 2)], -1)
