@@ -14,7 +14,7 @@ from causal_jax.learn.corpus import list_frames
 from causal_jax.learn.run import Fit, Run
 from causal_jax.learn.table import Table
 
-SIGMAS = 3.0  # With two kinds of cause and two looks, under one run in 200 passes by chance.
+SIGMAS = 3.0  # Well under one test in a hundred passes by chance, and a run makes up to three.
 _TESTED_PAIRS = 300_000
 _LEAST_HELD_OUT, _LEAST_TRAINED_FOR_NONE = 20, 1000  # Transitions.
 _LEAST_SHARED = 0.03  # A correlation.

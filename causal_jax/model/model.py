@@ -22,7 +22,7 @@ from causal_jax.model.schema import Outcome, Schema, Window
 from causal_jax.model.smooth import Smooth
 from causal_jax.model.space import nearest_on_device
 from causal_jax.model.support import Support
-from causal_jax.training.layers import Array, length
+from causal_jax.training.layers import Array
 
 if TYPE_CHECKING:
     from causal_jax.learn.config import DiscoverConfig
@@ -242,7 +242,8 @@ class Model:
         allowed = (near != NOBODY) & ready[:, None] & ready[senders] & self.has_edges
         period = self.schema.period / self.encoding.length
         batch = gather(nodes, rows, jnp.where(allowed, senders, NOBODY), period, count)
-        distance = length(batch.senders.position - batch.own.position)[0] * self.encoding.length
+        offset = batch.senders.position - batch.own.position
+        distance = jnp.sqrt(jnp.square(offset).sum(0)) * self.encoding.length
         senders = jnp.where(batch.valid & (distance <= self.support.reach), senders.T, NOBODY)
         direct = senders[: self.causes.candidates if self.chains else None]
         return senders, self.causes(gather(nodes, rows, direct.T, period, count), senders)

@@ -4,7 +4,7 @@ import pytest
 
 import causal_jax as cj
 from causal_jax.analysis.company import Estimate, HeldOut
-from causal_jax.analysis.verdict import pool
+from causal_jax.analysis.verdict import SIGMAS, pool
 from causal_jax.learn.table import Table
 from experiments import tracks
 
@@ -34,8 +34,8 @@ def test_the_error_of_a_gain_is_calibrated_for_scores_that_persist_and_have_heav
         vars(held_out)["_real"] = score() + lead
         return held_out.gain([score() for _ in range(6)]).sigmas
 
-    assert np.mean([sigmas(0) > 2 for _ in range(300)]) < 0.04
-    assert np.mean([sigmas(2) > 3 for _ in range(20)]) > 0.9
+    assert np.mean([sigmas(0) > SIGMAS for _ in range(1000)]) < 0.01
+    assert np.mean([sigmas(2) > SIGMAS for _ in range(20)]) > 0.9
 
 
 def test_two_equal_tests_add_up_to_root_two():
