@@ -39,6 +39,8 @@ class Learned(Dynamics):
         require_few(data.num_objects)
         schema = model.schema
         self.model, self.reward, self.extrapolate = model, reward, extrapolate
+        # In single precision, as it was trained, also under `jax_enable_x64`.
+        self._step = jax.tree.map(lambda x: np.asarray(x, np.float32), model).step
         self._require_verdict("poor_fit", use="forecasts")
         self._columns, self._walls = schema.columns(data), predictions.walls(model, data)
         self.feature_names = data.feature_names or schema.feature_names
@@ -63,7 +65,7 @@ class Learned(Dynamics):
         blocked: Array | None = None,
         noise: Noise | None = None,
     ) -> Step:
-        step = self.model.step(self._window(frames, action), blocked=blocked, noise=noise)
+        step = self._step(self._window(frames, action), blocked=blocked, noise=noise)
         return Step(
             state=frames.states[:, -1] + step.change[..., np.argsort(self._columns)],
             edges=self._dense(step.senders, step.edge_probs),
@@ -82,7 +84,7 @@ class Learned(Dynamics):
         seen: jax.Array,
     ) -> tuple[Step, Noise]:
         outcome = Outcome(after[:, None][..., self._columns], seen[:, None])
-        step = self.model.step(self._window(frames, action), outcome=outcome)
+        step = self._step(self._window(frames, action), outcome=outcome)
         assert step.posterior is not None
         explained = Step(
             state=after,
@@ -128,8 +130,10 @@ class Learned(Dynamics):
             else action.reshape(size, -1, action.shape[-1])
         )
         actions = jnp.broadcast_to(each, (size, count, each.shape[-1]))
-        states = frames.states[..., self._columns]
-        return Window(states, frames.present, frames.kinds, actions, self._walls)
+        states, actions = (
+            x.astype(np.float32) for x in (frames.states[..., self._columns], actions)
+        )
+        return Window(states, frames.present, frames.kinds, actions, self._walls.astype(np.float32))
 
     def _dense(self, senders: jax.Array, values: jax.Array) -> jax.Array:
         """From `[B, N, K]` to `[B, cause, effect]`."""

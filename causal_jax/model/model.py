@@ -268,7 +268,7 @@ class Model:
         """From an encoded `change [M, D]` to `Step.change`."""
         schema, last = self.schema, jnp.asarray(window.states[:, -1])
         moved = self.encoding.decode_change(nodes, change) + seen.correction
-        moved = (moved / schema.space.scale).reshape(*last.shape[:2], -1)
+        moved = (moved / schema.space.scale).reshape(*last.shape[:2], -1).astype(last.dtype)
         result = jnp.zeros_like(last).at[..., schema.modelled].set(moved)
         if schema.derived:
             columns, axes = np.array(schema.derived), np.array(schema.layout.position)

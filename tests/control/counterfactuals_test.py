@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -155,12 +157,12 @@ def test_a_rollout_says_where_it_left_the_trained_states(worlds):
     assert result.valid.tolist() == [True, True, True, False, False]
 
 
-def test_a_counterfactual_in_double_precision_is_the_same(gas_model, worlds, recording):
-    change = Set(1, 0, "vx", -50)
+def test_a_stored_model_answers_in_double_precision():
+    folder = Path(__file__).parents[1] / "formats/1"
+    model, data = cj.load_model(folder), cj.load(folder / "trajectories.npz")
+    change = Set(55, 3, "vx", 50.0)
+    single = control.counterfactual(control.Learned(model, data), data, change)
     with jax.enable_x64():
-        double = control.counterfactual(control.Learned(gas_model, recording), recording, change)
-    single = control.counterfactual(worlds[1], recording, change)
+        double = control.counterfactual(control.Learned(model, data), data, change)
     assert double.affected == single.affected
-    np.testing.assert_allclose(
-        double.counterfactual.states, single.counterfactual.states, atol=0.01
-    )
+    np.testing.assert_allclose(double.counterfactual.states, single.counterfactual.states, atol=0.1)

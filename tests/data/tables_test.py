@@ -129,5 +129,5 @@ def test_passers_by_take_turns_in_a_few_places(read):
 def test_an_edge_list_has_the_users_names_as_text(read):
     data = read(CLEAN.replace("ant 2", "=1+1").replace("ant 10", "-7"))
     file = io.StringIO()
-    edge_lists.write_edges(file, data, [(np.array([[0, 1, 0, 1]]), np.float32([0.9]))])
+    edge_lists.edge_writer(file, data)(np.array([[0, 1, 0, 1]]), np.float32([0.9]))
     assert [*csv.reader(file.getvalue().splitlines())] == [["0", "20", "-7", "'=1+1", "0.9"]]

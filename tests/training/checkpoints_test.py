@@ -50,8 +50,9 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(run, ctrl_c_after_each_chunk
     ):
         assert run(f"--out=broken {other}") == 1
         assert f"unfinished run with other {cause};" in capsys.readouterr().err
-    assert [run("--out=broken") for _ in range(5)] == [130, 130, 130, 130, 0]
+    assert [run("--out=broken") for _ in range(6)] == [130] * 6  # Into the smooth causes.
     ctrl_c_after_each_chunk()
+    assert run("--out=broken") == 0
     assert run("--out=both --seeds=2") == 0
     np.testing.assert_equal(weights(Path("broken")), weights(Path("both/seed-0")))
     first, second, third = (

@@ -11,12 +11,11 @@ import causal_jax as cj
 from causal_jax import envs
 
 SCRIPT = """
-import sys, jax
+import runpy, sys, jax
 from causal_jax.cli.hosts import Hosts
-out, hosts, host, coordinator = sys.argv[1:]
+script, out, hosts, host, coordinator = sys.argv[1:]
 Hosts(hosts=int(hosts), host=int(host), coordinator=coordinator or None).connect()
-from tests.training.devices_test import work
-work(out)
+runpy.run_path(script)["work"](out)
 """
 
 
@@ -37,7 +36,7 @@ def work(folder):
 
 def test_one_device_four_devices_and_two_processes_agree(tmp_path, hasty_environment):
     def start(name, devices, hosts=1, host=0, coordinator=""):
-        arguments = map(str, (tmp_path / name, hosts, host, coordinator))
+        arguments = map(str, (__file__, tmp_path / name, hosts, host, coordinator))
         environment = {**hasty_environment, "JAX_NUM_CPU_DEVICES": str(devices)}
         return subprocess.Popen([sys.executable, "-c", SCRIPT, *arguments], env=environment)
 
