@@ -52,6 +52,9 @@ class Columns:
     ignore_columns: tuple[str, ...] = setting((), "Columns to leave out.")
     column_names: tuple[str, ...] = setting((), "A header for a file without one. _ leaves out.")
     date_format: str | None = setting(None, "Form of the dates, like '%d/%m/%Y %H:%M'.")
+    decimal_mark: str | None = setting(
+        None, "'point' or 'comma', if the numbers could have either."
+    )
     time_step: float | None = setting(None, "Time between frames, if not the usual one.", above=0)
     encoding: str = setting("utf-8", "Encoding of a text file.")
     sheet: str | None = setting(None, "Sheet of a spreadsheet that has several tables.")
@@ -59,6 +62,10 @@ class Columns:
 
     def __post_init__(self) -> None:
         check_settings(self)
+        require(
+            self.decimal_mark in (None, "point", "comma"),
+            f"--decimal_mark must be point or comma, not {self.decimal_mark!r}",
+        )
         try:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:

@@ -41,12 +41,15 @@ def read_delimited(path: Path, columns: Columns) -> Sheet:
         top = _top_rows(lines, dialect)
         header = headers.find_header(top, columns)
         try:
-            return headers.to_sheet(header, _regular_batches(path, columns, dialect, header, top))
+            sheet = headers.to_sheet(header, _regular_batches(path, columns, dialect, header, top))
         except (_IrregularError, pa.ArrowInvalid):
-            pass
-        with _open_text(path, columns) as file:
-            rows = _rows(file, dialect, header, len(top[header.start]))
-            return headers.to_sheet(header, headers.in_batches(header, rows))
+            sheet = None
+        if sheet is None:
+            with _open_text(path, columns) as file:
+                rows = _rows(file, dialect, header, len(top[header.start]))
+                sheet = headers.to_sheet(header, headers.in_batches(header, rows))
+        sheet.dots_may_group = dialect.separator in ";\t|"
+        return sheet
     except UnicodeError as error:
         raise InputError(
             f"the text is not {columns.encoding}; save it as UTF-8, or name its --encoding "

@@ -80,8 +80,11 @@ def find_header(top: Sequence[Sequence[str]], columns: Columns) -> Header:
     if all(row[0] == str(i) and _width(row) == len(header) + 1 for i, row in enumerate(body, 1)):
         header = ["", *header]  # R numbers the rows, and gives that column no cell in the header.
     filled = [names.fold(name) for name in header if name]
-    if at and len(set(filled)) < len(filled) and sum(map(bool, rows[at - 1])) > 1:
-        header = _under_groups(header, rows[at - 1])
+    if len(set(filled)) < len(filled):
+        if at + 1 < start and (pivoted := _over_objects(header, rows[at + 1], rows[start - 1])):
+            header = pivoted
+        elif at and sum(map(bool, rows[at - 1])) > 1:
+            header = _under_groups(header, rows[at - 1])
     return Header(_renamed(header, columns), start)
 
 
@@ -136,6 +139,13 @@ def _under_groups(header: Sequence[str], above: Sequence[str]) -> list[str]:
         is_shared = not name or names.rank(name, "frame") is not None
         joined.append(name if is_shared else f"{group} {name}".strip())
     return joined
+
+
+def _over_objects(header: Sequence[str], below: Sequence[str], index: Sequence[str]) -> list[str]:
+    """`, x, x` above `id, ann, bob` and `t, ,` is `t, ann x, bob x`. Empty if names repeat."""
+    cells = itertools.zip_longest(header, below, index, fillvalue="")
+    joined = [f"{owner} {name}".strip() if name else last for name, owner, last in cells]
+    return joined if not header[0] and len(set(joined)) == len(joined) else []
 
 
 def _renamed(header: list[str], columns: Columns) -> list[str]:

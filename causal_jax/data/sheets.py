@@ -11,14 +11,18 @@ import pyarrow.compute as pc
 
 from causal_jax.data import dates
 from causal_jax.data.errors import InputError, require
+from causal_jax.data.names import key
 
 _BLANKS = ("", "na", "n/a", "nan", "-nan", "null", "none", "#n/a", "<na>", "nat")
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"  # 1,234 or 1,234.5
+_DOT_GROUPED = r"^[-+−]?[1-9]\d{0,2}(\.\d{3})+$"  # 1.234 or 1.234.567
 _NUMBER_LIKE = r"(?i)^\s*[-+−]?([\d.,\x{a0}\x{202f}]*\d[.]?(e[-+]?\d+)?|inf|true|false)\s*$"
 _WHOLE = re.compile(r"-?\d{1,15}\.0+|-?\d\.\d+[eE]\+?(0?\d|1[0-4])")  # 7.0 or 7.000e+00
 _ESCAPED = re.compile(r"""\\["']|^'.*''.*'$""")
 _SPACES = (("\xa0", ""), ("\u202f", ""))  # Spreadsheets in French group digits with these.
+_NO_TIME = "is empty; every row needs its time, so fill it in, and unmerge any merged cells"
+_FOOTER = "correct it, or remove the row if it is a total or a note"
 _SAMPLE = 10_000  # Cells that decide whether a column is text. The rest must then agree.
 
 
@@ -32,6 +36,7 @@ class Sheet:
       rows: `[R]`, each row's number in the file, for messages.
       other_rows: how many rows of the file hold no data, by what they hold instead.
       set_aside: why each column of the file that is not among `columns` was left out.
+      dots_may_group: the file is text whose separator leaves the comma free to mark decimals.
     """
 
     header: list[str]
@@ -39,6 +44,7 @@ class Sheet:
     rows: np.ndarray
     other_rows: dict[str, int] = dataclasses.field(default_factory=dict)
     set_aside: dict[str, str] = dataclasses.field(default_factory=dict)
+    dots_may_group: bool = False
 
     def drop_empty_rows(self) -> None:
         empty = np.ones(len(self.rows), bool)
@@ -83,12 +89,16 @@ class Sheet:
         values = _cast(cells) if _is_text(cells) or _is_numeric(cells) else None
         return np.zeros(0) if values is None else values
 
-    def numbers(self, column: int, decimal_comma: bool, infinite: bool = False) -> np.ndarray:
+    def numbers(
+        self,
+        column: int,
+        decimal_comma: bool,
+        infinite: bool = False,
+        advice: str = "correct it, or leave the column out with --ignore_columns",
+    ) -> np.ndarray:
         """`[R]` in double precision, with NaN for empty cells."""
         cells = self.columns[column]
-        problem = (
-            "is not a finite number; correct it, or leave the column out with --ignore_columns"
-        )
+        problem = f"is not a finite number; {advice}"
         is_text = _is_text(cells)
         require(is_text or _is_numeric(cells), f"column {self.header[column]!r} holds {cells.type}")
         numbers, start = np.empty(len(cells)), 0
@@ -106,29 +116,43 @@ class Sheet:
         return numbers
 
     def times(
-        self, columns: Sequence[int], decimal_comma: bool, date_format: str | None
-    ) -> tuple[np.ndarray, bool]:
-        """`[R]` from one column, or a date and a time of day, and whether they became seconds."""
+        self,
+        columns: Sequence[int],
+        decimal_comma: bool,
+        date_format: str | None,
+        step: float | None,
+    ) -> tuple[np.ndarray, bool, int | None]:
+        """`[R]` from one column, or a date and a time of day.
+
+        Also whether they became seconds, and after how many their clock starts again, if it does.
+        """
         column, cells = columns[-1], self.columns[columns[-1]]
         for part in columns:
-            self.refuse(self.is_empty(part, _BLANKS), part, "is empty; every row needs its time")
+            self.refuse(self.is_empty(part, _BLANKS), part, _NO_TIME)
         if pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type):
             per_second = 1000 ** ("s", "ms", "us", "ns").index(cells.type.unit)
-            return cells.cast(pa.int64()).to_numpy() / per_second, True
+            return cells.cast(pa.int64()).to_numpy() / per_second, True, None
+        is_date = re.search("date|day|ymd", key(self.header[column]))
+        if is_date and not date_format and self.holds(column) == "numbers":
+            date_format = dates.compact_form(
+                _distinct(pc.utf8_trim_whitespace(self._text(column)))[0]
+            )
         if len(columns) == 1 and self.holds(column) == "numbers" and not date_format:
             first = str(cells[0].as_py())
             if not re.fullmatch(r"\s*\d\d?\.\d\d?\.\d\d(\d\d)?\s*", first):
-                times = self.numbers(column, decimal_comma)
+                times = self.numbers(column, decimal_comma, advice=_FOOTER)
                 self.refuse(abs(times) > 1e30, column, "is too large to be a time")
-                return times, False
+                return times, False, None
         if pa.types.is_timestamp(self.columns[columns[0]].type):
             self.columns[columns[0]] = self.columns[columns[0]].cast(pa.date32())
         parts = [pc.utf8_trim_whitespace(self._text(part)) for part in columns]
         texts, index = _distinct(pc.binary_join_element_wise(*parts, " "))
-        seconds = dates.to_seconds(texts, date_format)[index]
+        seconds = dates.to_seconds(texts, date_format, step)[index]
         advice = "correct it, or give the form with --date_format, like '%d/%m/%Y %H:%M:%S'"
+        if np.isfinite(seconds[:-1]).all():
+            advice = _FOOTER
         self.refuse(np.isnan(seconds), column, f"is no number, date or time; {advice}")
-        return seconds, True
+        return seconds, True, dates.period(texts[0], date_format)
 
     def labels(self, column: int) -> tuple[np.ndarray, list[str]]:
         """Each row's index `[R]` into the distinct values, in natural order: 2 before 10."""
@@ -163,8 +187,20 @@ class Sheet:
                 self.refuse(
                     _matches(pc.utf8_trim_whitespace(cells), _GROUPED),
                     column,
-                    "could have a decimal or a thousands comma; save it with decimal points",
+                    "could have a decimal or a thousands comma; say which marks decimals with "
+                    "--decimal_mark=comma or --decimal_mark=point",
                 )
+        if self.dots_may_group and not anywhere(b".", r"\.", but=_DOT_GROUPED):
+            for column, cells in texts.items():
+                # What writes three decimals for every other number would write 100 as 100.000.
+                cells = pc.utf8_trim_whitespace(cells)
+                if _matches(cells, r"^[-+−]?[1-9]\d\d?$|\..*\.").any():
+                    self.refuse(
+                        _matches(cells, _DOT_GROUPED),
+                        column,
+                        "could have a decimal or a thousands point; say which marks decimals with "
+                        "--decimal_mark=point or --decimal_mark=comma",
+                    )
         return False
 
     def refuse(self, bad: np.ndarray, column: int, problem: str) -> None:

@@ -7,13 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causal_jax.data import names
+from causal_jax.data import dates, names
 from causal_jax.data.columns import SECOND_CLOCK, Columns, Roles
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.sheets import Sheet
 from causal_jax.data.trajectories import Source
 
 _MOST_UNDERIVED = 0.25  # Share of rows that may lack a velocity or heading.
+_ROUNDED = (
+    "; the times look rounded to less than the frame rate needs, so save them with more digits, "
+    "or add a column of frame numbers"
+)
 
 
 class Labels(NamedTuple):
@@ -87,12 +91,20 @@ def read_tracks(sheet: Sheet, roles: Roles, columns: Columns, source: Source) ->
         sheet.release(column)
 
     numeric = [*roles.frame, *roles.box, *roles.features, *roles.actions, *roles.reward]
-    comma = sheet.has_decimal_comma([i for i in numeric if sheet.holds(i) == "numbers"])
+    comma = columns.decimal_mark == "comma"
+    if not columns.decimal_mark:
+        comma = sheet.has_decimal_comma([i for i in numeric if sheet.holds(i) == "numbers"])
     feature_names, features, seen = _features(sheet, roles, comma, source)
-    time, source.in_seconds = sheet.times(roles.frame, comma, columns.date_format)
+    time, source.in_seconds, period = sheet.times(
+        roles.frame, comma, columns.date_format, columns.time_step
+    )
     episodes, objects = _labels(sheet, roles.episode), _labels(sheet, [roles.object])
     for column in (*roles.frame, *roles.episode, roles.object):
         sheet.release(column)
+    if period:
+        ends = np.cumsum(np.bincount(episodes.codes))
+        for rows in np.split(np.argsort(episodes.codes, kind="stable"), ends[:-1]):
+            time[rows] = dates.unwrap(time[rows], objects.codes[rows], period)
     _refuse_misspellings(episodes, time, objects.codes)
     _refuse_misspellings(objects, time, episodes.codes)
 
@@ -111,7 +123,9 @@ def read_tracks(sheet: Sheet, roles: Roles, columns: Columns, source: Source) ->
     )
     tracks.take(order)
     hint = "; if these are different episodes, name --episode_column" * (not roles.episode)
-    tracks.refuse(tracks.time[1:] == tracks.time[:-1], "both give", hint)
+    repeats = tracks.time[1:] == tracks.time[:-1]
+    rounded = (repeats & tracks.follows).any() and _is_rounded(tracks, repeats)
+    tracks.refuse(repeats, "both give", _ROUNDED if rounded else hint)
     for column, sample in clocks.items():
         if len(sample) and not columns.frame_column and _disagrees(tracks, sample, order):
             frame, other = sheet.header[roles.frame[-1]], sheet.header[column]
@@ -122,6 +136,12 @@ def read_tracks(sheet: Sheet, roles: Roles, columns: Columns, source: Source) ->
     tracks.types = _types(sheet, roles, order, tracks.follows)
     tracks.refuse(np.diff(tracks.types.codes) != 0, "differ in type:")
     return tracks
+
+
+def _is_rounded(tracks: Tracks, repeats: np.ndarray) -> bool:
+    """Whether times only repeat in passing. Another episode would take an object's clock back."""
+    onward = (np.diff(tracks.rows) > 0)[tracks.follows].all()
+    return bool(onward and (repeats & tracks.follows).sum() > 2 and (tracks.time % 1).any())
 
 
 def _disagrees(tracks: Tracks, clock: np.ndarray, order: np.ndarray) -> bool:

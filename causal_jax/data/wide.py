@@ -1,5 +1,6 @@
 """Tables with a row per time and columns per object, such as `time, x1, y1, x2, y2`."""
 
+import collections
 import re
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +15,7 @@ from causal_jax.data.sheets import Sheet
 _TOKEN = re.compile(r"[(\[][^()\[\]]*[)\]]|\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _MOST_TOKENS = 8
 _QUANTITIES = {"a", "acc", "accel", "acceleration", "force", "min", "max", "std", "err", "error"}
+_RATES = {"v", "vel", "velocity", "speed"}
 
 
 def to_long(sheet: Sheet, columns: Columns) -> Sheet | None:
@@ -22,6 +24,7 @@ def to_long(sheet: Sheet, columns: Columns) -> Sheet | None:
     header = ["" if names.fold(name) in ignored else name for name in sheet.header]
     if columns.object_column or any(names.rank(name, "object") in (0, 1) for name in header):
         return None
+    header = _number_repeats(header)
     objects = _find_objects(header)
     if not objects:
         return None
@@ -52,7 +55,7 @@ def to_long(sheet: Sheet, columns: Columns) -> Sheet | None:
         )
 
     count, rows = len(objects), len(sheet.rows)
-    long = Sheet(["object"], [], np.tile(sheet.rows, count))
+    long = Sheet(["object"], [], np.tile(sheet.rows, count), dots_may_group=sheet.dots_may_group)
     long.columns.append(pa.chunked_array([pa.repeat(name, rows) for name in objects.values()]))
     long.set_aside = {
         name: "--ignore_columns" for name in sheet.header if names.fold(name) in ignored
@@ -116,12 +119,65 @@ def _find_objects(header: Sequence[str]) -> dict[str, str]:
     on_line = all(len(found) == 1 and found <= {"x", "y", "z"} for found in axes.values())
     least = 1 if on_line else 2
     objects = {owner: spelling[owner] for owner, found in axes.items() if len(found) >= least}
-    return objects if len(sure & objects.keys()) > 1 else {}
+    sure &= objects.keys()
+    if not sure:
+        return {}
+    alike = _named_alike(header, objects, least)
+    # Beside one object, `center_x` may be its own. `max_x` is another's.
+    sure |= {owner for owner in alike if not names.is_position(f"{owner} x")}
+    objects |= alike
+    owners = (owner.lower() for name in header for owner, _ in _splits(name))
+    return {owner: objects[owner] for owner in owners if owner in objects} if len(sure) > 1 else {}
+
+
+def _named_alike(header: Sequence[str], objects: dict[str, str], least: int) -> dict[str, str]:
+    """Objects whose names have another meaning: `max_x` beside `ann_x` is the x of Max."""
+    known, model = set(header), next(iter(objects.values()))
+    found = collections.Counter[str]()
+    for name in header:
+        splits = list(_splits(name))
+        if not any(owner.lower() in objects for owner, _ in splits):
+            found.update(
+                owner
+                for owner, feature in splits
+                if names.is_position(feature) and name.replace(owner, model, 1) in known
+            )
+    alike = {owner.lower(): owner for owner, count in found.items() if count >= least}
+    bounds = {"min", "max"}
+    quantities = (_QUANTITIES | _RATES | {"mean"}) - (set() if bounds <= alike.keys() else bounds)
+    return {
+        key: owner
+        for key, owner in alike.items()
+        if not quantities & {*names.words(owner)} and not model.isdigit()
+    }
+
+
+def _number_repeats(header: Sequence[str]) -> list[str]:
+    """`x, y, x, y`, and the `x, y, x.1, y.1` that pandas makes of it, are `x.0, y.0, x.1, y.1`."""
+    first = next((name for name in header if names.is_position(name)), None)
+    if first is None:
+        return list(header)
+    if (count := header.count(first)) > 1:
+        return [
+            f"{name}.{header[:i].count(name)}" if name and header.count(name) == count else name
+            for i, name in enumerate(header)
+        ]
+    copies = [
+        m for name in header if (m := re.fullmatch(rf"{re.escape(first)}([._ ]?)(\d+)", name))
+    ]
+    if not copies or not (lowest := min(int(copy[2]) for copy in copies)):
+        return list(header)
+    known, suffixes = set(header), [copy[1] + copy[2] for copy in copies]
+    return [
+        f"{name}{copies[0][1]}{lowest - 1}" if all(name + x in known for x in suffixes) else name
+        for name in header
+    ]
 
 
 def _awkwardness(name: str, owner: str, feature: str) -> tuple[bool, int, bool]:
     """`p1_x` is the x of p1, and `x_e` that of e. Otherwise the shortest owner is the best."""
     torn = owner.isdigit() and len(names.words(feature)) > 1 and not name.endswith(owner)
+    torn |= owner.lower() in ("x", "y", "z") and len(names.key(feature)) > 1  # `cy_x` is Cy's.
     return torn, len(owner), names.key(feature) not in "xyz"
 
 
