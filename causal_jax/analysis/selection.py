@@ -47,7 +47,9 @@ def select(run: Run, gated: Fit) -> tuple[Fit, Evidence | None]:
         second = _look_again(run, second)
     if first.interacts and second.interacts:
         notable = first.error < _LEFT_BY_NOTABLE_EDGES * first.error_alone
-        best = first if notable and first.error < _TIE * second.error else second
+        best = first if first.error < (_TIE if notable else 1 / _TIE) * second.error else second
+    elif first.loses_to and first.company.sigmas < 2 * SIGMAS:
+        best = second  # A neighbour may stand in for the past that the gated causes lack.
     else:
         best = max(first, second, key=_standing)
     return best.fit, best
