@@ -57,3 +57,10 @@ def test_the_forecast_obeys_its_graph_and_is_stored(model, platoon, tmp_path):
     moved = data.states + np.eye(5)[4, :, None] * [3, 0]
     before, after = (model.next_states(d, graphs) for d in (data, data.replace(states=moved)))
     np.testing.assert_array_equal(before[:, :, :4], after[:, :, :4])
+
+
+def test_the_first_frame_after_a_gap_gets_no_edges(model, platoon):
+    data = platoon.episode(2, 80)
+    present = data.presence & (np.arange(81) != 40)[:, None]
+    influence = model.predict(data.replace(present=present)).influence[0]
+    assert influence[39].any() and not influence[40:42].any() and influence[42].any()
