@@ -11,12 +11,17 @@ from causal_jax.data.errors import InputError, require
 from causal_jax.data.layout import find_layout
 from causal_jax.data.trajectories import Trajectories
 from causal_jax.envs.base import Env, if_blocked
+from causal_jax.envs.linked import Linked
 
 
 class Simulated(Dynamics):
     """Steps `env`. Its noise is taken to add to the next state."""
 
     def __init__(self, env: Env, reward: Reward | None = None) -> None:
+        require(
+            not isinstance(env, Linked),
+            f"{type(env).__name__} has hidden links; pass world.given(data.links[episode])",
+        )
         require(isinstance(env, Env), f"{type(env).__name__} only records; it has no step")
         require_few(env.num_objects)
         layout = find_layout(env.feature_names, len(env.feature_names))

@@ -23,6 +23,7 @@ class FileAccount(TypedDict):
     skipped: dict[str, int]
     episodes: int
     objects: int
+    is_series: bool
     frames: int
     transitions: int
     gaps: int
@@ -88,6 +89,10 @@ def _file_account(data: Trajectories, layout: Layout) -> FileAccount:
         else "feature"
         for i, name in enumerate(features)
     }  # fmt: skip
+    if data.is_series:
+        meanings = dict.fromkeys(data.object_names or map(str, range(data.num_objects)), "series")
+    for name, choices in zip(data.action_names or (), data.action_choices, strict=False):
+        meanings[name] = f"action with {choices} choices" if choices else "action"
     step = source.step
     if step is None and data.frame_numbers is not None and data.live.any():
         step = float(np.median(np.diff(data.frame_numbers)[data.live]))
@@ -100,6 +105,7 @@ def _file_account(data: Trajectories, layout: Layout) -> FileAccount:
         "skipped": dict(source.skipped),
         "episodes": data.num_episodes,
         "objects": len(data.object_names or range(data.num_objects)),
+        "is_series": data.is_series,
         "frames": int(filled.sum()),
         "transitions": int(data.observed.sum()),
         "gaps": int(stretches - filled.any(-1).sum()),
@@ -114,7 +120,7 @@ def _file_account(data: Trajectories, layout: Layout) -> FileAccount:
 def _file_lines(file: FileAccount) -> list[str]:
     counts = {
         "row": file["rows"],
-        "object": file["objects"],
+        "variable" if file["is_series"] else "object": file["objects"],
         "episode": file["episodes"],
         "frame": file["frames"],
         "transition": file["transitions"],

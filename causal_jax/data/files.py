@@ -17,7 +17,7 @@ from causal_jax.data.errors import InputError, require
 from causal_jax.data.outputs import PathLike
 from causal_jax.data.sheets import Sheet
 from causal_jax.data.tables import read_table
-from causal_jax.data.trajectories import AXES, Source, Trajectories
+from causal_jax.data.trajectories import AXES, FIELDS, Source, Trajectories
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 Loadable: TypeAlias = "PathLike | frames.ArrowFrame | xr.Dataset"
 
 FORMAT_VERSION = 1
-_FIELDS = [field.name for field in dataclasses.fields(Trajectories)]
 _TEXT = tuple(f"{end}{gz}" for end in (".csv", ".tsv", ".txt", ".dat") for gz in ("", ".gz"))
 _TABLES = {
     **dict.fromkeys(_TEXT, delimited.read_delimited),
@@ -140,9 +139,9 @@ def _read_npz(path: Path, columns: Columns) -> Trajectories | Sheet:
         shape = arrays["frame"].shape[:1]
         return frames.from_arrays({k: x for k, x in arrays.items() if x.shape == shape}, columns)
     require(columns == Columns(), "column settings are for tables, and this is an .npz file")
-    arrays = archives.read_arrays(path, FORMAT_VERSION, _FIELDS)
+    arrays = archives.read_arrays(path, FORMAT_VERSION, FIELDS)
     require("states" in arrays, f"there is no array called states among {stored}")
-    unread = {name: "not a field" for name in stored if name not in (*_FIELDS, "format_version")}
+    unread = {name: "not a field" for name in stored if name not in (*FIELDS, "format_version")}
     return _from_arrays(arrays).read_from(Source(set_aside=unread))
 
 

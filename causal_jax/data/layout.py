@@ -9,7 +9,7 @@ import numpy as np
 from causal_jax.data import motion
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.names import component, fold, is_heading, key, vectors
-from causal_jax.data.trajectories import AXES, Trajectories
+from causal_jax.data.trajectories import AXES, SERIES_AXES, Trajectories
 
 __all__ = [
     "Layout",
@@ -101,6 +101,8 @@ def infer_layout(
     unnamed = all(_PLACEHOLDER.fullmatch(key(name)) for name in names or ())
     if not position and (layout.position or unnamed) and data.source.rows is None:
         _require_time_second(data, moves)
+    if data.is_series:
+        return layout
 
     axes, rates = list(layout.position), list(layout.velocity)
     if not axes:
@@ -157,14 +159,15 @@ def _require_time_second(data: Trajectories, moves: motion.Motion) -> None:
         known = moves.roughness[~np.isnan(moves.roughness)] if len(moves.stretches) else []
         return min(known, default=np.nan)
 
-    shape = data.states.shape
+    shape = data.states.shape[: 4 - data.is_series]
+    wanted, flag = (SERIES_AXES, "--position=none") if data.is_series else (AXES, "--position")
     for axes in ((0, 2, 1), (1, 0, 2)):
         if shape[axes[1]] > shape[1] and roughness(moves) > 0.5:
             require(
                 not roughness(motion.along(data, axes)) < 0.15,
                 f"states {list(shape)} jump along axis 1 and move smoothly along axis {axes[1]}, "
-                f"but the axes must be {AXES}; use states.swapaxes(1, {axes[1]}), or confirm them "
-                "by naming --position",
+                f"but the axes must be {wanted}; use states.swapaxes(1, {axes[1]}), or confirm "
+                f"them by naming {flag}",
             )
 
 

@@ -1,6 +1,8 @@
 """Trajectories of interacting objects, and the checks that every source passes."""
 
+import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,9 +18,10 @@ MAX_OBJECTS = 250_000
 MAX_FEATURES = 256
 MAX_BYTES = 4 * 2**30
 AXES = "[episodes, frames, objects, features]"
-TRUTH = ("graphs", "edges", "action_graphs")  # The fields that are for scoring only.
+SERIES_AXES = "[episodes, frames, variables]"
+TRUTH = ("graphs", "edges", "action_graphs", "links")  # The fields that are for scoring only.
 
-_NAMES = ("feature_names", "object_names", "episode_names", "type_names")
+_NAMES = ("feature_names", "object_names", "episode_names", "type_names", "action_names")
 _DTYPES = {
     "states": np.float32,
     "types": np.int64,
@@ -30,6 +33,8 @@ _DTYPES = {
     "edges": np.int64,
     "action_graphs": np.bool_,
     "object_ids": np.int32,
+    "links": np.int32,
+    "terminals": np.bool_,
 }
 
 
@@ -81,8 +86,10 @@ class Trajectories:
     """E episodes of T steps, with N objects of D features, as NumPy arrays on the host.
 
     Attributes:
-      states: `[E, T+1, N, D]`. The only required field.
+      states: `[E, T+1, N, D]`. The only required field. `[E, T+1, N]` is N series of one number
+        each, with NaN for a gap, and is held as `[E, T+1, N, 1]`.
       feature_names: `[D]`. Names like `x y z` are position, and like `vx vy vz` velocity.
+        Series have none: given for them, these become `object_names`.
       types: `[N]` or `[E, N]`, the integer kind of each object.
       present: `[E, T+1, N]`, false where an object is absent or an episode has ended.
       bounds: `[2, P]`, the low and high corner of the arena.
@@ -96,6 +103,12 @@ class Trajectories:
       episode_names: `[E]`, the user's names.
       type_names: the user's name for each value of `types`.
       frame_numbers: `[E, T+1]`, the user's numbers.
+      links: `[E, N, N]`, truth for scoring: the kind of lasting link from row to column, or 0.
+      terminals: `[E, T]`, true where the step ended its episode, and not by a time limit.
+      action_names: `[A]`.
+      discrete_actions: `[A]`, the number of choices in each column of `actions`, which then holds
+        0, 1, 2 and so on, or 0 if it is continuous. Given as true, it is counted from `actions`.
+      is_series: whether `states` was given with three axes.
     """
 
     states: np.ndarray
@@ -113,16 +126,37 @@ class Trajectories:
     episode_names: tuple[str, ...] | None = None
     type_names: tuple[str, ...] | None = None
     frame_numbers: np.ndarray | None = None
+    links: np.ndarray | None = None
+    terminals: np.ndarray | None = None
+    action_names: tuple[str, ...] | None = None
+    discrete_actions: np.ndarray | None = None
+    is_series: bool = False
 
     def __post_init__(self) -> None:
         states = _as_array("states", self.states)
-        object.__setattr__(self, "states", states.data)
+        is_series = states.ndim == 3 or (self.is_series and states.shape[3:] == (1,))
+        states = states[..., None] if states.ndim == 3 else states
+        put = functools.partial(object.__setattr__, self)
+        put("states", states.data)
+        put("is_series", False)
         for name, value in self.fields().items():
-            object.__setattr__(self, name, _convert(name, value))
+            put(name, _convert(name, value))
+        put("is_series", is_series)
+        if is_series and self.feature_names is not None:
+            require(
+                self.object_names in (None, self.feature_names),
+                "feature_names and object_names both name the series, and differ; give one",
+            )
+            put("object_names", self.feature_names)
+            put("feature_names", None)
         _check_shapes(self)
         if np.ma.is_masked(states):
-            object.__setattr__(self, "present", self.presence & ~states.mask.any(-1))
+            put("present", self.presence & ~states.mask.any(-1))
+        if is_series and (gaps := np.isnan(self.states[..., 0])).any():
+            put("present", self.presence & ~gaps)
         _check_values(self)
+        if self.discrete_actions is not None:
+            put("discrete_actions", _count_choices(self))
 
     @property
     def num_episodes(self) -> int:
@@ -152,9 +186,18 @@ class Trajectories:
         """The steps with any such transition: `[E, T]`."""
         return np.asarray(self.observed.any(-1))
 
+    @property
+    def action_choices(self) -> tuple[int, ...]:
+        """For each column of `actions`, its number of choices, or 0 if it is continuous."""
+        if self.discrete_actions is not None:
+            return tuple(self.discrete_actions.tolist())
+        return () if self.actions is None else (0,) * self.actions.shape[-1]
+
     def fields(self) -> dict[str, Any]:
-        """The fields that were given, by name."""
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        """The arrays that were given, by name, as a file has them: series have three axes."""
+        values = {name: getattr(self, name) for name in FIELDS}
+        if self.is_series:
+            values["states"] = self.states[..., 0]
         return {name: value for name, value in values.items() if value is not None}
 
     @property
@@ -185,7 +228,8 @@ class Trajectories:
 
     def episode(self, index: int, steps: int) -> "Trajectories":
         """The first `steps` of one episode, without any truth."""
-        one, lengths = slice(index, index + 1), dict.fromkeys(("actions", "rewards"), steps)
+        one = slice(index, index + 1)
+        lengths = dict.fromkeys(("actions", "rewards", "terminals"), steps)
         lengths |= dict.fromkeys(("states", "present", "object_ids", "frame_numbers"), steps + 1)
         cut = {
             name: x[one, : lengths[name]] for name, x in self.fields().items() if name in lengths
@@ -205,6 +249,9 @@ class Trajectories:
     def __repr__(self) -> str:
         shapes = (f"{name}={list(np.shape(value))}" for name, value in self.fields().items())
         return f"Trajectories({', '.join(shapes)})"
+
+
+FIELDS = tuple(x.name for x in dataclasses.fields(Trajectories) if x.name != "is_series")
 
 
 def _as_array(name: str, value: ArrayLike) -> np.ma.MaskedArray:
@@ -253,7 +300,7 @@ def _check_shapes(data: Trajectories) -> None:
     shape = data.states.shape
     require(
         len(shape) == 4,
-        f"states must have 4 axes {AXES}, not shape {shape}",
+        f"states must have 4 axes {AXES}, or 3 axes {SERIES_AXES}, not shape {shape}",
     )
     require(all(shape), f"states is empty: its shape is {shape}")
     e, frames, n, d = shape
@@ -264,6 +311,10 @@ def _check_shapes(data: Trajectories) -> None:
         d <= MAX_FEATURES,
         f"{d} features are over the limit of {MAX_FEATURES}; the axes must be {AXES}",
     )
+    a = data.actions.shape[-1] if data.actions is not None and data.actions.ndim else 0
+    for name in ("action_names", "discrete_actions"):
+        require(data.actions is not None or getattr(data, name) is None, f"{name} needs actions")
+    given = list(shape[: 4 - data.is_series])
     allowed: dict[str, list[tuple[int | str, ...]]] = {
         "feature_names": [(d,)],
         "types": [(n,), (e, n)],
@@ -278,6 +329,10 @@ def _check_shapes(data: Trajectories) -> None:
         "object_ids": [(e, frames, n)],
         "episode_names": [(e,)],
         "frame_numbers": [(e, frames)],
+        "links": [(e, n, n)],
+        "terminals": [(e, t)],
+        "action_names": [(a,)],
+        "discrete_actions": [(a,), ()],
     }
     for name, value in data.fields().items():
         if name in allowed:
@@ -285,7 +340,7 @@ def _check_shapes(data: Trajectories) -> None:
             wanted = " or ".join(str(list(option)).replace("'", "") for option in allowed[name])
             require(
                 any(_fits(found, option) for option in allowed[name]),
-                f"{name} has shape {list(found)}, but states {list(shape)} needs {wanted}",
+                f"{name} has shape {list(found)}, but states {given} needs {wanted}",
             )
 
 
@@ -311,6 +366,14 @@ def _check_values(data: Trajectories) -> None:
     if data.feature_names is not None:
         names = [name.strip().lower() for name in data.feature_names]
         require(len(set(names)) == len(names), f"feature_names repeat: {data.feature_names}")
+    if data.is_series and data.object_names is not None:
+        repeated = [name for name, n in collections.Counter(data.object_names).items() if n > 1]
+        require(not repeated, f"the names of the series repeat: {repeated}")
+    if data.links is not None:
+        require(
+            data.links.min() >= 0 and not data.links.diagonal(0, 1, 2).any(),
+            "links must hold kinds from 0, which is no link, and its diagonal must be 0",
+        )
     if data.edges is not None:
         ends = (data.num_episodes, data.num_steps, data.num_objects, data.num_objects)
         require(
@@ -323,6 +386,26 @@ def _check_values(data: Trajectories) -> None:
     ):
         if ids is not None and labels is not None:
             require(ids.min() >= 0 and ids.max() < len(labels), f"{field} has an id with no name")
+
+
+def _count_choices(data: Trajectories) -> np.ndarray:
+    """`discrete_actions` as a count for each column, `[A]`."""
+    assert data.actions is not None and data.discrete_actions is not None
+    taken = data.actions[data.observed if data.actions.ndim == 4 else data.live]
+    choices = np.broadcast_to(data.discrete_actions, taken.shape[1:])
+    if choices.dtype == bool:
+        choices = choices * (taken.max(0, initial=0).clip(max=2**24).astype(int) + 1)
+    require(
+        choices.dtype.kind in "iu" and (choices >= 0).all(),
+        "discrete_actions must hold a number of choices for each column of actions, or 0",
+    )
+    bad = ((taken % 1 != 0) | (taken < 0) | (taken >= choices)).any(0) & (choices > 0)
+    require(
+        not bad.any(),
+        f"column {bad.argmax()} of actions is discrete, so it must hold whole numbers from 0 to "
+        f"{choices[bad.argmax()] - 1}",
+    )
+    return choices.astype(np.int64)
 
 
 def _require_finite(name: str, values: np.ndarray, used: np.ndarray) -> None:

@@ -13,6 +13,7 @@ from causal_jax.data.trajectories import MAX_DENSE_OBJECTS, NOBODY, Trajectories
 from causal_jax.envs import lanes
 from causal_jax.envs.base import Env, World
 from causal_jax.envs.hard_spheres import HardSpheres
+from causal_jax.envs.linked import Linked
 from causal_jax.envs.mujoco_balls import MujocoBalls
 from causal_jax.training.devices import map_sharded, on_every_device
 
@@ -34,13 +35,16 @@ def simulate(
     """
     require(episodes >= 1 and steps >= 1, "episodes and steps must be at least 1")
     count = env.num_objects
-    per_object = 4 * len(env.feature_names) + count * (count <= MAX_DENSE_OBJECTS)
+    dense = count <= MAX_DENSE_OBJECTS or isinstance(env, Linked)
+    per_object = 4 * len(env.feature_names) + count * dense
     require_room(
         (episodes, steps + 1, count), per_object, "these episodes", "simulate fewer, or to a folder"
     )
     devices = jax.device_count()
     if isinstance(env, MujocoBalls):
         record, tile, devices = _record_engine, 1, 1
+    elif isinstance(env, Linked):
+        record, tile = _record_linked, max(1, _OBJECTS_AT_ONCE // count)
     elif type(env) is HardSpheres and 1 < count <= lanes.MAX_DISCS:
         record, tile = _record_lanes, _LANES
     else:
@@ -63,7 +67,7 @@ def simulate(
                 arrays[name] = np.empty((episodes, *values.shape[1:]), values.dtype)
             arrays[name][start : start + tile] = values[: episodes - start]
     return Trajectories(
-        feature_names=env.feature_names,
+        feature_names=env.feature_names if arrays["states"].ndim == 4 else None,
         types=env.types,
         bounds=env.bounds,
         edges=np.concatenate(edges) if edges else None,
@@ -96,6 +100,18 @@ def _record_engine(env: World, key: jax.Array, numbers: np.ndarray, steps: int) 
     assert isinstance(env, MujocoBalls)
     episode = env.record(jax.random.fold_in(key, numbers[0]), steps)
     return {name: values[None] for name, values in episode.items()}
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _linked(env: Linked, key: jax.Array, numbers: jax.Array, steps: int) -> dict[str, jax.Array]:
+    def episode(number: jax.Array) -> dict[str, jax.Array]:
+        return env.record(jax.random.fold_in(key, number), steps)
+
+    return on_every_device(jax.vmap(episode))(numbers)
+
+
+def _record_linked(env: World, key: jax.Array, numbers: np.ndarray, steps: int) -> Arrays:
+    return jax.device_get(_linked(env, key, numbers, steps))
 
 
 def _record_lanes(env: World, key: jax.Array, numbers: np.ndarray, steps: int) -> Arrays:

@@ -25,6 +25,8 @@ class Sensor:
         states, names = data.states, data.feature_names
         if self.observation_noise:
             spread = states[data.presence].std(0, dtype=float)
+            if data.is_series:  # Each has its own scale.
+                spread = states.std((0, 1), dtype=float, where=data.presence[..., None])
             noise = np.asarray(jax.random.normal(key, states.shape))
             states = states + (self.observation_noise * spread).astype(np.float32) * noise
         if self.positions_only:

@@ -30,7 +30,7 @@ def test_a_file_as_numpy_users_save_it(tmp_path):
     ("arrays", "message"),
     [
         ({"positions": STATES}, "no array called states"),
-        ({"states": STATES[0]}, "4 axes"),
+        ({"states": STATES[0, 0]}, "4 axes"),
         ({"states": STATES[:, :1]}, "one frame"),
         ({"states": STATES[:0]}, "empty"),
         ({"states": np.where(STATES == 35, np.nan, STATES)}, "episode 1, frame 1, object 1"),
