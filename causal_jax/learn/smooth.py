@@ -40,7 +40,9 @@ _TRIAL, _FULL = 0.1, 0.9  # Shares of the updates, for a choice and for a networ
 _LARGE = 60_000  # Object-steps, from which all updates are used.
 _BLOCKS = 16
 _LEFT_OUT = (0.3, 0.15, 0.08, 0.04, 0.02)
-_FAINT = 0.05  # An influence. Larger ones are shrunk ever less.
+# The influence beyond which added and averaged messages are shrunk ever less. Added ones can cancel,
+# so that a bystander only mends the error of a real sender.
+_KNEES = (1.0, 0.05)
 _LOOKBACKS = (32, 8, 2)
 _NOTABLE, _NEAR_BEST = 1 / 6, 0.85  # Of the best horizon's gain, and of the best gain per step.
 _SCORED = 3  # Horizons, from the chosen one on, or from the first where the data cannot tell.
@@ -233,7 +235,8 @@ def _loss(params: Params, carry: tuple[Smooth, jax.Array], batch: Batch) -> tupl
         messages = causes.mix(*causes.messages(batch))
         mean += messages.sum(-2)
         influence = causes.size(messages, weights)
-        penalty += shrinkage * _FAINT * jnp.log1p(influence / _FAINT).sum(0).mean()
+        knee = jnp.where(causes.scales.rest, *_KNEES)
+        penalty += shrinkage * knee * jnp.log1p(influence / knee).sum(0).mean()
     loss = -(weights[:, None] * causes.fit(batch, mean, variance)).sum(0).mean()
     return loss + penalty, (carry, {"dynamics_loss": loss})
 
