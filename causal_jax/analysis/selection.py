@@ -14,7 +14,6 @@ from causal_jax.learn.smooth import fit_smooth
 from causal_jax.learn.table import Table
 from causal_jax.model.encoding import PAST_FIELDS, Batch
 from causal_jax.model.gated import Gated, passing_distance
-from causal_jax.model.smooth import Smooth
 
 _LEFT_BY_CLEAR_EDGES = 0.2  # Of the error without edges.
 _LEFT_BY_NOTABLE_EDGES = 0.9
@@ -23,6 +22,7 @@ _TIE = 1.1  # Gated causes win a tie, since their edges say more.
 _ENOUGH_OBJECTS = 10_000  # Held-out object-steps, for one test.
 _TRIED_OBJECTS = 150_000
 _RINGS, _EXCEPTIONAL = 20, 0.1  # The latter is of the largest share of pairs that have an edge.
+_LEAST_EDGES = 100
 _LESS_HELPFUL = 2 / 3  # Of the gain of the nearer edges over the own past.
 _LEAST_CUT = 0.2  # Of the edges. A thin rim of weak ones is no sign of a fault.
 
@@ -41,7 +41,7 @@ def select(run: Run, gated: Fit) -> tuple[Fit, Evidence | None]:
     second = smooth and examine(run, smooth)
     if not smooth or not second:
         return gated, first
-    if (limited := _limit_contact(run, gated, smooth)) is not gated:
+    if (limited := _limit_contact(run, gated, second)) is not gated:
         first = examine(run, limited) or first
     if first.error > _FAR_WORSE * second.error_alone:
         first = dataclasses.replace(first, loses_to=("own_past_alone",))
@@ -83,21 +83,18 @@ def _standing(evidence: Evidence) -> tuple[bool, bool, bool, float]:
     return evidence.interacts, sigmas > SIGMAS, sigmas > SIGMAS - 1, -error
 
 
-def _limit_contact(run: Run, gated: Fit, smooth: Fit) -> Fit:
+def _limit_contact(run: Run, gated: Fit, smooth: Evidence) -> Fit:
     """Drops the gated edges from afar, if they are exceptions and add little to the own past.
 
     A ball that has just hit another slides for a while, and the other is then only a reminder.
     """
-    model, causes, schema = gated.model, gated.model.causes, smooth.model.schema
+    model, causes, held_out = gated.model, gated.model.causes, smooth.held_out
     assert isinstance(causes, Gated)
     count = min(causes.candidates, run.corpus.crowd - 1)
-    frames = run.corpus.draw(schema, count, run.rng, most=_TRIED_OBJECTS)
-    sample = run.corpus.read(schema, frames, count, targets=False)
-    table = Table.encode(sample, schema, model.encoding)
-    nodes = table.nodes._replace(**{name: getattr(table.nodes, name)[:, :0] for name in PAST_FIELDS})
-    present, rows = dataclasses.replace(table, nodes=nodes), np.flatnonzero(table.usable)
-    distance, is_edge, error = present.map(functools.partial(_edges, causes), rows)
-    if is_edge.sum() < _RINGS**2 / 4:
+    frames = run.corpus.draw(model.schema, count, run.rng, most=_TRIED_OBJECTS)
+    train = Table.encode(run.corpus.read(model.schema, frames, count), model.schema, model.encoding)
+    distance, is_edge = train.map(functools.partial(_edges, causes), np.flatnonzero(train.usable))
+    if is_edge.sum() < _LEAST_EDGES:
         return gated
     # Rings that each hold the same number of edges, and the share of their pairs that have one.
     limits = np.quantile(distance[is_edge], np.linspace(0, 1, _RINGS + 1))
@@ -106,24 +103,25 @@ def _limit_contact(run: Run, gated: Fit, smooth: Fit) -> Fit:
     rings = 1 + np.flatnonzero(share >= _EXCEPTIONAL * share.max())[-1]
     if rings > _RINGS * (1 - _LEAST_CUT):
         return gated
-    limit, has_parent = float(limits[rings]), is_edge.any(0)
-    alone = table.alone().map(functools.partial(_squared_error, smooth.alone), rows[has_parent])
-    gain = np.log((1 + alone) / (1 + error[has_parent]))
-    near = (is_edge & (distance <= limit)).any(0)[has_parent]
-    if near.all() or gain[~near].mean() > _LESS_HELPFUL * gain[near].mean():
+
+    nodes = held_out.table.nodes
+    nodes = nodes._replace(**{name: getattr(nodes, name)[:, :0] for name in PAST_FIELDS})
+    test = dataclasses.replace(
+        held_out.table, nodes=nodes, senders=held_out.table.senders[:, :count]
+    )
+    distance, is_edge = test.map(functools.partial(_edges, causes), held_out.rows)
+    alone, together = (
+        np.log1p(np.square(x).sum(1)) for x in (smooth.errors_alone, held_out.errors(causes, test))
+    )
+    near = (is_edge & (distance <= limits[rings])).any(0)
+    gain, far = alone - together, is_edge.any(0) & ~near
+    if gain[far].sum() * near.sum() > _LESS_HELPFUL * gain[near].sum() * far.sum():
         return gated
-    return gated._replace(model=model.replace(causes=causes.replace(contact=limit)))
+    return gated._replace(model=model.replace(causes=causes.replace(contact=float(limits[rings]))))
 
 
 @jax.jit
-def _squared_error(causes: Gated | Smooth, batch: Batch) -> jax.Array:
-    """`[B]`."""
-    found = causes(batch)
-    return jnp.square(found.predict(found.expected) - batch.change).sum(0)
-
-
-@jax.jit
-def _edges(causes: Gated, batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """How close each pair passes and whether it has an edge, `[K, B]`, and the error `[B]`."""
+def _edges(causes: Gated, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    """`[K, B]` each: how close each pair passes, and whether it has an edge."""
     distance = jnp.where(batch.valid, passing_distance(batch), jnp.inf)
-    return distance, causes(batch).expected[: len(distance)], _squared_error(causes, batch)
+    return distance, causes(batch).expected[: len(distance)]
