@@ -27,6 +27,7 @@ class FileAccount(TypedDict):
     frames: int
     transitions: int
     gaps: int
+    missing: int
     step: float | None
     in_seconds: bool
     clock: str | None
@@ -109,6 +110,7 @@ def _file_account(data: Trajectories, layout: Layout) -> FileAccount:
         "frames": int(filled.sum()),
         "transitions": int(data.observed.sum()),
         "gaps": int(stretches - filled.any(-1).sum()),
+        "missing": int((~data.presence[filled]).sum()) if data.is_series else 0,
         "step": step if step is None or np.isfinite(step) else None,
         "in_seconds": source.in_seconds,
         "clock": source.clock,
@@ -130,9 +132,14 @@ def _file_lines(file: FileAccount) -> list[str]:
     if file["step"] is not None:
         clock = f" ({file['clock']})" if file["clock"] else ""
         gaps = f", with {_count(file['gaps'], 'gap')}" * bool(file["gaps"])
-        lines.append(f"  Step: {file['step']:.6g}{' s' * file['in_seconds']}{clock}{gaps}.")
+        step = f"{file['step']:.6g}{' s' * file['in_seconds']}"
+        if file["in_seconds"] and (days := round(file["step"] / 86_400, 1)) >= 1:
+            step = f"{days:g} day{'s' * (days != 1)}"
+        lines.append(f"  Step: {step}{clock}{gaps}.")
     wide = f" of each of {file['objects_per_row']} objects" * (file["objects_per_row"] > 1)
     lines.append(f"  Columns{wide}: {_grouped(file['roles'])}.")
+    if file["missing"]:
+        lines.append(f"  Missing within frames: {_count(file['missing'], 'value')}.")
     if file["set_aside"]:
         lines.append(f"  Set aside: {_grouped(file['set_aside'])}.")
     unit = "Parts of rows" if wide else "Rows"

@@ -42,6 +42,9 @@ _TRACKERS = {
 class Columns:
     """How to read a table. Names may be in any letter case, and the usual ones need no setting."""
 
+    series: bool | None = setting(
+        None, "Each row is a time and each column a series. The names decide if unset."
+    )
     episode_column: str | None = setting(None, "Column of episodes, if its name is unusual.")
     frame_column: str | None = setting(None, "Column of frame numbers, times or dates.")
     object_column: str | None = setting(None, "Column of object names.")
@@ -65,6 +68,10 @@ class Columns:
         require(
             self.decimal_mark in (None, "point", "comma"),
             f"--decimal_mark must be point or comma, not {self.decimal_mark!r}",
+        )
+        require(
+            not (self.series and (self.object_column or self.type_column)),
+            "series have no --object_column or --type_column; leave out --series",
         )
         try:
             "".encode(codecs.lookup(self.encoding).name)
@@ -121,6 +128,35 @@ def find_role(header: Sequence[str], role: str) -> list[int]:
     return [i for i, rank in enumerate(ranks) if rank == best]
 
 
+def find_given(header: Sequence[str], columns: Columns, flag: str) -> list[int]:
+    """The columns that the user names with `flag`."""
+    value, found = getattr(columns, flag), []
+    shown = str([name for name in header if name][:40])
+    for name in (value,) if isinstance(value, str) else value or ():
+        exact = [i for i, known in enumerate(header) if known and fold(known) == fold(name)]
+        loose = [i for i, known in enumerate(header) if names.key(known) == names.key(name)]
+        require(
+            exact or len(loose) == 1,
+            f"there is no column {name!r} among {shown}; name it with --{flag}",
+        )
+        found += exact or loose
+    return found
+
+
+def find_tracker(header: Sequence[str]) -> str | None:
+    """The program that wrote a table, if its columns show it."""
+    keys = [names.key(name) for name in header]
+    return next((name for name, marks in _TRACKERS.items() if _find_all(keys, marks)), None)
+
+
+def is_action(name: str) -> bool:
+    return bool(_ACTION.fullmatch(fold(name)))
+
+
+def is_time_of_day(sheet: "Sheet", column: int) -> bool:
+    return bool(_TIME_OF_DAY.match(str(sheet.columns[column][0].as_py())))
+
+
 def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
     """Gives columns the roles that the user names, and then those that their own names mean."""
     header, holds = sheet.header, sheet.holds
@@ -136,16 +172,7 @@ def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
         return list(found)
 
     def given(flag: str) -> list[int]:
-        value, found = getattr(columns, flag), []
-        for name in (value,) if isinstance(value, str) else value or ():
-            exact = [i for i, known in enumerate(header) if known and fold(known) == fold(name)]
-            loose = [i for i, known in enumerate(header) if names.key(known) == names.key(name)]
-            require(
-                exact or len(loose) == 1,
-                f"there is no column {name!r} among {shown}; name it with --{flag}",
-            )
-            found += exact or loose
-        return found
+        return find_given(header, columns, flag)
 
     def usual(role: str) -> list[int]:
         while (found := find_role(free, role)) and (empty := [i for i in found if is_empty(i)]):
@@ -181,19 +208,15 @@ def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
     put_aside(ignored, "--ignore_columns")
 
     frame = frame or only("frame")
-    if _TIME_OF_DAY.match(str(sheet.columns[frame[0]][0].as_py())):
+    if is_time_of_day(sheet, frame[0]):
         frame = take([i for i, name in enumerate(free) if names.key(name) == "date"][:1]) + frame
     subject = subject or only("object")
     # A `period` of 2.5 is a feature.
     episode = episode or take(
-        [
-            i
-            for i in usual("episode")
-            if fold(header[i]) == "episode" or not _has_fractions(sheet, i)
-        ]
+        [i for i in usual("episode") if fold(header[i]) == "episode" or not has_fractions(sheet, i)]
     )
     reward = reward or take(usual("reward")[:1])
-    actions = actions or take([i for i, name in enumerate(free) if _ACTION.fullmatch(fold(name))])
+    actions = actions or take([i for i, name in enumerate(free) if is_action(name)])
     types = types or take([i for i, name in enumerate(free) if fold(name) == "type"])
     sure_type = bool(types)
     # Beside `object`, which no tracker writes, a numeric `class` or `x1` is the user's feature.
@@ -202,7 +225,7 @@ def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
         types = take([i for i in usual("type") if not is_own or holds(i) == "text"])
 
     keys = [names.key(name) for name in header]
-    tracker = next((name for name, marks in _TRACKERS.items() if _find_all(keys, marks)), None)
+    tracker = find_tracker(header)
     lost = [i for i, key in enumerate(keys) if key in ("missing", "lost") and free[i]]
     lost = [i for i in lost if holds(i) == "numbers"]
     box: list[int] = []
@@ -255,7 +278,7 @@ def _not_features(
     return reasons
 
 
-def _has_fractions(sheet: "Sheet", column: int) -> bool:
+def has_fractions(sheet: "Sheet", column: int) -> bool:
     values = sheet.sample(column)
     return bool((values[np.isfinite(values)] % 1).any())
 

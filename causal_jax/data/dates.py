@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ _CLOCK = re.compile(r"(\d+:)?\d+:[0-5]\d([.,]\d+)?")
 _FRACTION = re.compile(r"(\d:\d\d:\d\d)(?:[.,](\d+))?")
 _TIMECODE = re.compile(r"(\d\d?:[0-5]\d:[0-5]\d):(\d{2,3})")
 _UNDATED = re.compile(r"(?i)\d\d?(:\d\d){1,3}([.,]\d+)? ?([ap]m|z|[-+]\d\d:?\d\d)?")
+_QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])")
 _MONTH, _DAY = "(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 _HOUR_SECONDS, _DAY_SECONDS = 3600, 86400
 
@@ -37,6 +38,12 @@ def to_seconds(texts: Sequence[str], form: str | None, step: float | None = None
         return parse(texts, form)
     if form:
         return parse(_with_fractions(texts), re.sub(r"(%[HI]:%M:%S)([.,]%f)?", r"\1.%f", form))
+    if _QUARTER.fullmatch(texts[0]):
+        return parse(
+            [_QUARTER.sub(lambda q: f"{q[1]}-{3 * int(q[2]) - 2}", x) for x in texts], "%Y-%m"
+        )
+    if month := re.fullmatch(r"[A-Za-z]{3}([- ])\d{4}", texts[0]):
+        return parse(texts, f"%b{month[1]}%Y")
     if _TIMECODE.fullmatch(texts[0]):
         return _timecodes(texts, step)
     if _CLOCK.fullmatch(texts[0]):
@@ -71,6 +78,16 @@ def to_seconds(texts: Sequence[str], form: str | None, step: float | None = None
             + " or ".join(f"--date_format='{form.replace('.%f', '')}'" for form in forms),
         )
     return readings[0]
+
+
+def from_parts(parts: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Seconds since 1970 from a `year`, a `quarter` or `month`, and so on. NaN for no date."""
+    import pandas as pd
+
+    fields = {"month": 3 * parts.get("quarter", 1) - 2, "day": 1, **parts}
+    fields.pop("quarter", None)
+    times = pd.to_datetime(pd.DataFrame(fields), errors="coerce")
+    return np.asarray((times - pd.Timestamp(0, unit="s")).dt.total_seconds())
 
 
 def compact_form(texts: Sequence[str]) -> str | None:

@@ -78,12 +78,10 @@ class Folder(Sequence[Trajectories]):
             for file in files
             if not file.name.startswith((".", "~$"))
         }
-        has_plain = any(
-            not why and _ending(file) not in _OFTEN_OTHER for file, why in reasons.items()
-        )
+        plain = [x for x, why in reasons.items() if not why and _ending(x) not in _OFTEN_OTHER]
         for file, reason in reasons.items():
-            if has_plain and _ending(file) in _OFTEN_OTHER:
-                reason = _why_unreadable(file, self.columns)
+            if plain and _ending(file) in _OFTEN_OTHER:
+                reason = _why_unreadable(file, plain[0], self.columns)
             if reason:
                 self.set_aside[file.name] = reason
             else:
@@ -111,6 +109,8 @@ def _load(paths: Sequence[Path], columns: Columns) -> Trajectories:
         for path in paths:
             parts.append(_read(path, columns))
         first = _join(paths, parts) if len(paths) > 1 else parts[0]
+        if columns.series is None and _recording(path, columns) != path.name:
+            columns = dataclasses.replace(columns, series=False)  # One animal of several.
         data = read_table(first, columns) if isinstance(first, Sheet) else first
     except InputError as error:
         message = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
@@ -238,12 +238,17 @@ def _recording(path: Path, columns: Columns) -> str:
     return f"{match[1]}/{match[3]}" if alone and not has_objects else path.name
 
 
-def _why_unreadable(path: Path, columns: Columns) -> str | None:
+def _why_unreadable(path: Path, beside: Path, columns: Columns) -> str | None:
     try:
-        _load([path], columns)
+        data = _load([path], columns)
     except InputError as error:
         return f"not read: {str(error).removeprefix(str(path)).lstrip(': ')}"
-    return None
+    if not data.is_series:
+        return None
+    # Any table of numbers reads as series, so it counts only among the same series.
+    other = _load([beside], columns) if _recording(beside, columns) == beside.name else None
+    alike = other and other.is_series and np.array_equal(other.names(0)[0], data.names(0)[0])
+    return None if alike else f"not read: its columns are not those of {beside.name}"
 
 
 def _why_not_data(path: Path, columns: Columns) -> str | None:

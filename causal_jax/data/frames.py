@@ -61,7 +61,7 @@ def from_pandas(frame: "pd.DataFrame", columns: Columns) -> Sheet:
     """An index counts as columns if it has names, or holds times."""
     header, series = [], []
     for level, name in enumerate(frame.index.names):
-        values = frame.index.get_level_values(level)
+        values = _without_periods(frame.index.get_level_values(level))
         name = name or ("time" if values.dtype.kind in "mM" else None)
         if name is not None and name not in frame.columns:
             header.append(str(name))
@@ -70,10 +70,18 @@ def from_pandas(frame: "pd.DataFrame", columns: Columns) -> Sheet:
     for i, name in enumerate(frame.columns):
         parts = name if isinstance(name, tuple) else () if unnamed else (name,)
         header.append(" ".join(map(str, parts)))
-        series.append(frame.iloc[:, i])
+        series.append(_without_periods(frame.iloc[:, i]))
     # A column of Python objects may mix numbers and text, as a text file does.
     cells = [pa.array(x.astype("string") if x.dtype == object else x) for x in series]
     return from_arrow(pa.table(cells, header), columns)
+
+
+def _without_periods(values: "pd.Index | pd.Series") -> "pd.Index | pd.Series":
+    """A month or a quarter becomes the time at which it starts."""
+    import pandas as pd
+
+    is_period = isinstance(values.dtype, pd.PeriodDtype)
+    return pd.PeriodIndex(values).to_timestamp() if is_period else values
 
 
 def read_parquet(path: Path, columns: Columns) -> Sheet:

@@ -10,6 +10,8 @@ from causal_jax.data import clocks, names, wide
 from causal_jax.data.columns import Columns, Roles, assign_roles
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.headless import suggest_names
+from causal_jax.data.series import read_series
+from causal_jax.data.series_columns import holds_series, promote_header
 from causal_jax.data.sheets import Sheet
 from causal_jax.data.tracks import Tracks, read_tracks
 from causal_jax.data.trajectories import MAX_DENSE_OBJECTS, Source, Trajectories, require_room
@@ -18,10 +20,14 @@ from causal_jax.data.trajectories import MAX_DENSE_OBJECTS, Source, Trajectories
 def read_table(sheet: Sheet, columns: Columns) -> Trajectories:
     """Interprets a table, and uses it up. A row without a position is an absent object."""
     sheet.drop_empty_rows()
+    promote_header(sheet)
+    source = Source(rows=len(sheet.rows), other_rows=sheet.other_rows)
+    long = None if columns.series else wide.to_long(sheet, columns)
+    if not long and holds_series(sheet, columns):
+        return read_series(sheet, columns, source)
     if not any(sheet.header):
         raise InputError(f"the table has no header; {suggest_names(sheet)}")
-    source = Source(rows=len(sheet.rows), other_rows=sheet.other_rows)
-    if long := wide.to_long(sheet, columns):
+    if long:
         source.objects_per_row = len(long.rows) // len(sheet.rows)
         sheet.columns.clear()
         sheet, columns = long, dataclasses.replace(columns, ignore_columns=())

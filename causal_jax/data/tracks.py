@@ -98,7 +98,7 @@ def read_tracks(sheet: Sheet, roles: Roles, columns: Columns, source: Source) ->
     time, source.in_seconds, period = sheet.times(
         roles.frame, comma, columns.date_format, columns.time_step
     )
-    episodes, objects = _labels(sheet, roles.episode), _labels(sheet, [roles.object])
+    episodes, objects = read_labels(sheet, roles.episode), read_labels(sheet, [roles.object])
     for column in (*roles.frame, *roles.episode, roles.object):
         sheet.release(column)
     if period:
@@ -114,7 +114,7 @@ def read_tracks(sheet: Sheet, roles: Roles, columns: Columns, source: Source) ->
         time=time,
         episodes=episodes,
         objects=objects,
-        types=_labels(sheet, []),
+        types=read_labels(sheet, []),
         seen=seen,
         feature_names=feature_names,
         features=features,
@@ -159,7 +159,7 @@ def _disagrees(tracks: Tracks, clock: np.ndarray, order: np.ndarray) -> bool:
     return bool(len(steps) and len(apart) and np.median(apart) > 2 * np.median(steps) > 0)
 
 
-def _labels(sheet: Sheet, columns: Sequence[int]) -> Labels:
+def read_labels(sheet: Sheet, columns: Sequence[int]) -> Labels:
     """Several columns, such as a game and a play, make one label."""
     if not columns:
         return Labels(np.zeros(len(sheet.rows), np.int32), None)
@@ -173,7 +173,7 @@ def _labels(sheet: Sheet, columns: Sequence[int]) -> Labels:
 
 def _types(sheet: Sheet, roles: Roles, order: np.ndarray, follows: np.ndarray) -> Labels:
     """The types of the rows in `order`. A column like `label` is one only if it acts like one."""
-    found = _labels(sheet, [])
+    found = read_labels(sheet, [])
     for column in roles.types:
         if roles.sure_type or not (found.names or sheet.is_empty(column).any()):
             index, kinds = sheet.labels(column)

@@ -13,6 +13,7 @@ from causal_jax.data.errors import require
 from causal_jax.data.sheets import Sheet
 
 _TOKEN = re.compile(r"[(\[][^()\[\]]*[)\]]|\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+_NUMBERED = re.compile(r"(?i)[xyz][_. ]?\d+( ?\(.*\))?")
 _MOST_TOKENS = 8
 _QUANTITIES = {"a", "acc", "accel", "acceleration", "force", "min", "max", "std", "err", "error"}
 _RATES = {"v", "vel", "velocity", "speed"}
@@ -47,6 +48,11 @@ def to_long(sheet: Sheet, columns: Columns) -> Sheet | None:
         owners = features.setdefault(names.fold(feature), (feature, {}))[1]
         require(owner.lower() not in owners, f"there are two columns called {name!r}; rename one")
         owners[owner.lower()] = i
+    # `x1, x2, x3` are series, unless each has another column, as in `x1, v1, x2, v2`.
+    common = [at.values() for _, at in features.values() if len(at) == len(objects)]
+    numbered = all(_NUMBERED.fullmatch(sheet.header[i]) for at in common for i in at)
+    if len(common) == 1 and numbered and columns.series is None:
+        return None
     for feature, owners in features.values():
         require(
             not names.is_position(feature) or len(owners) > 1 or feature[-1:] in "zZ",

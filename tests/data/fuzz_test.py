@@ -101,7 +101,8 @@ def check_headers(rng, path):
     data = cj.load(path, cj.Columns(**{k: v for k, v in flags.items() if rng.random() < 0.07}))
     source = data.source
     if not source.clock.startswith("uneven"):
-        used = data.presence.sum() + sum(source.skipped.values())
+        used = (data.presence.any(-1) if data.is_series else data.presence).sum()
+        used += sum(source.skipped.values())
         assert used == source.rows * source.objects_per_row
     return data
 
