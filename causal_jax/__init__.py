@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from causal_jax.data.files import Folder, load, save
     from causal_jax.data.trajectories import Trajectories
     from causal_jax.discovery import discover
-    from causal_jax.envs import HardSpheres, simulate
+    from causal_jax.envs import HardSpheres, record_gym, simulate
     from causal_jax.learn.config import DiscoverConfig
     from causal_jax.learn.parts import Parts
     from causal_jax.model.model import Model
@@ -29,7 +29,7 @@ _HOMES = {
     "data.errors": ["InputError"],
     "data.files": ["Folder", "load", "save"],
     "data.trajectories": ["Trajectories"],
-    "envs": ["HardSpheres", "simulate"],
+    "envs": ["HardSpheres", "record_gym", "simulate"],
     "learn.config": ["DiscoverConfig"],
     "discovery": ["discover"],
     "analysis.evaluation": ["evaluate"],

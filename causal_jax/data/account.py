@@ -28,6 +28,7 @@ class FileAccount(TypedDict):
     transitions: int
     gaps: int
     missing: int
+    terminations: int | None
     step: float | None
     in_seconds: bool
     clock: str | None
@@ -92,8 +93,11 @@ def _file_account(data: Trajectories, layout: Layout) -> FileAccount:
     }  # fmt: skip
     if data.is_series:
         meanings = dict.fromkeys(data.object_names or map(str, range(data.num_objects)), "series")
-    for name, choices in zip(data.action_names or (), data.action_choices, strict=False):
-        meanings[name] = f"action with {choices} choices" if choices else "action"
+    if data.action_names or "action" not in source.roles.values():
+        for i, choices in enumerate(data.action_choices):
+            name = data.action_names[i] if data.action_names else f"action {i}"
+            name += " " * (name in meanings)  # A variable may have the same name.
+            meanings[name] = f"action with {choices} choices" if choices else "action"
     step = source.step
     if step is None and data.frame_numbers is not None and data.live.any():
         step = float(np.median(np.diff(data.frame_numbers)[data.live]))
@@ -108,9 +112,10 @@ def _file_account(data: Trajectories, layout: Layout) -> FileAccount:
         "objects": len(data.object_names or range(data.num_objects)),
         "is_series": data.is_series,
         "frames": int(filled.sum()),
-        "transitions": int(data.observed.sum()),
+        "transitions": int((data.live if data.is_series else data.observed).sum()),
         "gaps": int(stretches - filled.any(-1).sum()),
         "missing": int((~data.presence[filled]).sum()) if data.is_series else 0,
+        "terminations": None if data.terminals is None else int(data.terminals.sum()),
         "step": step if step is None or np.isfinite(step) else None,
         "in_seconds": source.in_seconds,
         "clock": source.clock,
@@ -126,6 +131,7 @@ def _file_lines(file: FileAccount) -> list[str]:
         "episode": file["episodes"],
         "frame": file["frames"],
         "transition": file["transitions"],
+        "termination": file["terminations"],
     }
     sizes = ", ".join(_count(count, noun) for noun, count in counts.items() if count is not None)
     lines = [f"Read {file['name'] or 'the data'}: {sizes}."]

@@ -20,7 +20,7 @@ class Clock(NamedTuple):
 
 
 def count_frames(
-    episode: np.ndarray, time: np.ndarray, in_seconds: bool, step: float | None
+    episode: np.ndarray, time: np.ndarray, in_seconds: bool, in_days: bool, step: float | None
 ) -> Clock:
     """Puts rows on a regular clock. Only under the user's `step` may several share a frame.
 
@@ -28,6 +28,7 @@ def count_frames(
       episode: `[R]`, in increasing order.
       time: `[R]`, rising within each episode.
       in_seconds: the times are dates, so weekends and months mean something.
+      in_days: the times are numbers of days, as a spreadsheet's dates are.
       step: the user's own step.
     """
     follows = np.diff(episode) == 0
@@ -49,8 +50,9 @@ def count_frames(
             f"{' s' * in_seconds} apart; choose a step, as in "
             f"--time_step={np.quantile(intervals, 0.9):.6g}, and each frame gets its latest row",
         )
-        if in_seconds and abs(usual / _DAY - 1) < 0.05:
-            days = np.round((time - time[0]) / _DAY).astype(int)
+        day = _DAY if in_seconds else 1
+        if (in_seconds or in_days) and abs(usual / day - 1) < 0.05:
+            days = np.round((time - time[0]) / day).astype(int)
             worked = np.bincount(days % 7, minlength=7) > 0
             if worked.sum() == 5 and (steps == 3).any() and len(days) >= 10:
                 steps = np.diff(days // 7 * 5 + np.cumsum(worked)[days % 7])[follows]

@@ -53,7 +53,15 @@ class Columns:
     reward_column: str | None = setting(None, "Column of rewards, if not 'reward'.")
     feature_columns: tuple[str, ...] = setting((), "Columns of features. Other numbers if unset.")
     ignore_columns: tuple[str, ...] = setting((), "Columns to leave out.")
-    column_names: tuple[str, ...] = setting((), "A header for a file without one. _ leaves out.")
+    column_names: tuple[str, ...] = setting(
+        (),
+        "A header for a file without one, where _ leaves out, or names for an array's variables.",
+    )
+    groups: tuple[str, ...] = setting((), "Objects made of variables, like ann=0:2,bob=x2+y2.")
+    action_names: tuple[str, ...] = setting((), "A name for each column of the action.")
+    discrete_actions: bool | None = setting(
+        None, "Actions are choices, counted from 0. If unset, arrays of integer transitions are."
+    )
     date_format: str | None = setting(None, "Form of the dates, like '%d/%m/%Y %H:%M'.")
     decimal_mark: str | None = setting(
         None, "'point' or 'comma', if the numbers could have either."

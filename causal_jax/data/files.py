@@ -11,7 +11,17 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from causal_jax.data import archives, delimited, frames, headers, names, poses
+from causal_jax.data import (
+    archives,
+    delimited,
+    frames,
+    headers,
+    minari_sets,
+    names,
+    poses,
+    transitions,
+    variables,
+)
 from causal_jax.data.columns import Columns
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.outputs import PathLike
@@ -21,8 +31,9 @@ from causal_jax.data.trajectories import AXES, FIELDS, Source, Trajectories
 
 if TYPE_CHECKING:
     import xarray as xr
+    from minari import MinariDataset
 
-Loadable: TypeAlias = "PathLike | frames.ArrowFrame | xr.Dataset"
+Loadable: TypeAlias = "PathLike | frames.ArrowFrame | xr.Dataset | MinariDataset"
 
 FORMAT_VERSION = 1
 _TEXT = tuple(f"{end}{gz}" for end in (".csv", ".tsv", ".txt", ".dat") for gz in ("", ".gz"))
@@ -32,9 +43,9 @@ _TABLES = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), frames.read_spreadsheet),
     **dict.fromkeys((".slp", ".h5"), poses.read_poses),
 }
-_ENDINGS = (".npz", ".npy", *_TABLES)
+_ENDINGS = (".npz", ".npy", ".hdf5", *_TABLES)
 # Beside other data, such a file may well be a list of subjects, or another program's output.
-_OFTEN_OTHER = (".npy", ".dat", ".xlsx", ".xlsm", ".xls", ".ods", ".h5")
+_OFTEN_OTHER = (".npy", ".dat", ".xlsx", ".xlsm", ".xls", ".ods", ".h5", ".hdf5")
 _ONE_OBJECT = re.compile(r"(.*)_((?:fish|id)\d+)\.(csv|npz)")  # As TRex names its files.
 
 
@@ -45,13 +56,18 @@ def save(data: Trajectories, path: PathLike, *, overwrite: bool = False) -> None
 
 
 def load(path: Loadable, columns: Columns | None = None) -> Trajectories:
-    """Reads a file, a pandas or Polars frame, or a `movement` dataset.
+    """Reads a file, a pandas or Polars frame, a `movement` or Minari dataset, or `minari:ID`.
 
     `columns` says how to read a table whose names are not the usual ones.
     """
     columns = columns or Columns()
+    if _is_minari(path):
+        variables.require_no_table_settings(columns, "a Minari data set")
+        data = minari_sets.read_minari(path)
+        return variables.arrange(variables.name_variables(data, columns.column_names), columns)
     if not isinstance(path, str | os.PathLike):
-        return read_table(_frame_as_sheet(path, columns), columns)
+        sheet = _frame_as_sheet(path, columns)
+        return variables.arrange(read_table(sheet, columns), columns)
     path = Path(path)
     require(not path.is_dir(), f"{path} is a folder; open it with Folder")
     require(path.exists(), f"{path}: no such file")
@@ -112,6 +128,7 @@ def _load(paths: Sequence[Path], columns: Columns) -> Trajectories:
         if columns.series is None and _recording(path, columns) != path.name:
             columns = dataclasses.replace(columns, series=False)  # One animal of several.
         data = read_table(first, columns) if isinstance(first, Sheet) else first
+        data = variables.arrange(data, columns)
     except InputError as error:
         message = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
         if "no column 'object'" in message and _ONE_OBJECT.fullmatch(path.name):
@@ -127,6 +144,11 @@ def _read(path: Path, columns: Columns) -> Trajectories | Sheet:
         return _read_npz(path, columns)
     if ending == ".npy":
         return _read_npy(path, columns)
+    if ending in (".hdf5", ".h5"):
+        if data := transitions.read_hdf5(path):
+            variables.require_no_table_settings(columns, "a file of transitions")
+            return variables.name_variables(data, columns.column_names)
+        require(ending == ".h5", "there is no array called observations; for Minari, use minari:ID")
     if ending == ".csv" and "".join(delimited.first_lines(path, columns)).startswith("scorer,"):
         return poses.read_poses(path, columns)
     return _TABLES[ending](path, columns)
@@ -138,11 +160,16 @@ def _read_npz(path: Path, columns: Columns) -> Trajectories | Sheet:
         arrays = archives.read_arrays(path, FORMAT_VERSION)
         shape = arrays["frame"].shape[:1]
         return frames.from_arrays({k: x for k, x in arrays.items() if x.shape == shape}, columns)
-    require(columns == Columns(), "column settings are for tables, and this is an .npz file")
+    variables.require_no_table_settings(columns, "an .npz file")
+    if "states" not in stored and "observations" in stored:
+        arrays = archives.read_arrays(path, FORMAT_VERSION, transitions.ARRAYS)
+        data = transitions.read_transitions(arrays, stored)
+        return variables.name_variables(data, columns.column_names)
     arrays = archives.read_arrays(path, FORMAT_VERSION, FIELDS)
-    require("states" in arrays, f"there is no array called states among {stored}")
+    require("states" in arrays, f"there is no array called states or observations among {stored}")
     unread = {name: "not a field" for name in stored if name not in (*FIELDS, "format_version")}
-    return _from_arrays(arrays).read_from(Source(set_aside=unread))
+    data = _from_arrays(arrays).read_from(Source(set_aside=unread))
+    return variables.name_variables(data, columns.column_names)
 
 
 def _read_npy(path: Path, columns: Columns) -> Trajectories | Sheet:
@@ -173,6 +200,13 @@ def _from_arrays(arrays: dict[str, np.ndarray]) -> Trajectories:
         if absent.any():
             arrays["present"] = ~absent
     return Trajectories(**arrays)  # type: ignore[arg-type]
+
+
+def _is_minari(path: Loadable) -> bool:
+    if isinstance(path, str):
+        return path.startswith(minari_sets.PREFIX)
+    minari = sys.modules.get("minari")
+    return minari is not None and isinstance(path, minari.MinariDataset)
 
 
 def _frame_as_sheet(frame: "frames.ArrowFrame | xr.Dataset", columns: Columns) -> Sheet:

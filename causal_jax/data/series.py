@@ -31,7 +31,8 @@ def read_series(sheet: Sheet, columns: Columns, source: Source) -> Trajectories:
             f"is no column 'object' among {sheet.header[:40]}; remove a duplicate row, or name "
             "what tells them apart with --object_column or --episode_column"
         )
-    clock = calendars.count_frames(episode, time, source.in_seconds, columns.time_step)
+    in_days = any(names.key(sheet.header[i]) in ("date", "day") for i in roles.time)
+    clock = calendars.count_frames(episode, time, source.in_seconds, in_days, columns.time_step)
     last = np.append((np.diff(clock.frame) != 0) | (np.diff(episode) != 0), True)
     source.skip("followed by another within one step", int((~last).sum()))
     shape, at = (episode[-1] + 1, clock.frame.max() + 1), (episode[last], clock.frame[last])
@@ -77,7 +78,7 @@ def _read_time(
         )
         sheet.refuse(np.isnan(seconds), parts[-1], "makes no date with its year")
         return seconds, True
-    form, sample = columns.date_format, sheet.sample(parts[0])
+    form, sample = columns.date_format, sheet.sample(parts[0]).clip(0, 1e9)
     months = (sample // 100 >= 1800) & (sample // 100 < 2200) & np.isin(sample % 100, range(1, 13))
     if not form and re.search("date|month", keys[0]) and len(sample) and months.all():
         form = "%Y%m"

@@ -27,7 +27,10 @@ _SURE_CLOCK = re.compile(r"frame|time|timestamp|date|datetime")
 _OTHER_CLOCK = re.compile(rf"({'|'.join(CALENDAR)}|week|sample)s?")
 _SUBJECT = re.compile(r"(subject|subj|participant|patient)(id|no|nr|number)?")
 _INDEX = re.compile(r"|index|row|level0|unnamed\d+")
-_DATE = re.compile(r"\s*(\d+[-/:.]\d|\d{4}-?Q\d|(\d\d?[- ])?[A-Z][a-z]{2,8}[- ]\d{2,4}\b)")
+_DATE = re.compile(
+    r"\s*(\d+[-/:]\d|\d+\.\d+\.\d|\d{4}-?Q\d|(\d\d?[- ])?[A-Z][a-z]{2,8}[- ]\d{2,4}\b)"
+)
+_WITH_UNIT = re.compile(r"\s*[-+(]?[$€£]? ?\d[\d.,]*\s?(%|[^\W\d]{0,4}|[°$€£)].?)\s*")
 _OR_SERIES = "if each row is one time and each column a series, pass --series"
 
 
@@ -114,7 +117,7 @@ def assign_series_roles(sheet: Sheet, columns: Columns) -> SeriesRoles:
             aside[i] = "not in --feature_columns"
         elif time and (keys[i] in CALENDAR or _is_clock(sheet, i)):
             aside[i] = SECOND_CLOCK
-        elif sheet.holds(i) == "text":
+        elif sheet.holds(i) == "text" and not _has_units(sheet, i):
             aside[i] = "text"
         elif not header[i] and any(header):
             aside[i] = "no name"
@@ -139,7 +142,7 @@ def _find_time(sheet: Sheet, free: list[int]) -> list[int]:
     if clocks or not free:
         return clocks[:1]
     # A first column of any name is a clock if it rises evenly, and a saved index if it rises.
-    steps = np.diff(sheet.sample(free[0]))
+    steps = np.diff(_sample(sheet, free[0]))
     is_index = any(sheet.header) and _INDEX.fullmatch(names.key(sheet.header[free[0]]))
     if len(steps) < 3 or not (steps > 0).all():
         return []
@@ -160,7 +163,7 @@ def _is_clock(sheet: Sheet, column: int) -> bool:
         )
     if not is_named:
         return False
-    values = sheet.sample(column)
+    values = _sample(sheet, column)
     steps, spacing = np.diff(values), np.diff(np.unique(values))
     if len(spacing) < 2:
         return not len(values)  # Reading it as times names the cell that is no number.
@@ -172,7 +175,7 @@ def _is_clock(sheet: Sheet, column: int) -> bool:
 def _refuse_tracks(sheet: Sheet, free: list[int], has_time: bool) -> None:
     """Stops at a column that may name objects, episodes or frames under a name that is unknown."""
     labels = [i for i in free if _is_label(sheet, i) and _count(sheet, i) > 1]
-    counters = [i for i in labels if i < 3 and not (np.diff(sheet.sample(i)) < 0).any()]
+    counters = [i for i in labels if i < 3 and not (np.diff(_sample(sheet, i)) < 0).any()]
     if not any(sheet.header):
         if counters or labels[:2] == [0, 1] or (labels[:1] == [1] and has_time):
             raise InputError(f"the table has no header; {suggest_names(sheet)}; or {_OR_SERIES}")
@@ -189,6 +192,12 @@ def _refuse_tracks(sheet: Sheet, free: list[int], has_time: bool) -> None:
         )
 
 
+def _has_units(sheet: Sheet, column: int) -> bool:
+    """Whether the cells are like `12 kg` or `5%`. Such a series is refused, not passed over."""
+    cells = [str(cell) for cell in sheet.columns[column][:20].to_pylist() if cell]
+    return bool(cells) and all(map(_WITH_UNIT.fullmatch, cells))
+
+
 def _is_label(sheet: Sheet, column: int) -> bool:
     """Whether a column holds text or whole numbers that repeat."""
     return not has_fractions(sheet, column) and 2 * _count(sheet, column) <= len(sheet.rows)
@@ -200,3 +209,8 @@ def _count(sheet: Sheet, column: int) -> int:
         return int(pc.count_distinct(sheet.columns[column]).as_py())
     except pa.ArrowNotImplementedError:  # Lists and the like, which are set aside.
         return len(sheet.rows)
+
+
+def _sample(sheet: Sheet, column: int) -> np.ndarray:
+    """The first numbers, bounded so that they can be subtracted."""
+    return sheet.sample(column).clip(-1e30, 1e30)

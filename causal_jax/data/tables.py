@@ -19,6 +19,8 @@ from causal_jax.data.trajectories import MAX_DENSE_OBJECTS, Source, Trajectories
 
 def read_table(sheet: Sheet, columns: Columns) -> Trajectories:
     """Interprets a table, and uses it up. A row without a position is an absent object."""
+    if columns.groups:
+        columns = dataclasses.replace(columns, series=True)
     sheet.drop_empty_rows()
     promote_header(sheet)
     source = Source(rows=len(sheet.rows), other_rows=sheet.other_rows)

@@ -3,6 +3,7 @@
 from causal_jax.envs.base import Env, Transition, World
 from causal_jax.envs.drifters import Drifters
 from causal_jax.envs.food_chain import FoodChain
+from causal_jax.envs.gym_recording import record_gym
 from causal_jax.envs.hard_spheres import HardSpheres
 from causal_jax.envs.kuramoto import Kuramoto
 from causal_jax.envs.linked import Linked, Scene
@@ -51,5 +52,6 @@ __all__ = [
     "Switchboard",
     "Transition",
     "World",
+    "record_gym",
     "simulate",
 ]

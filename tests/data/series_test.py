@@ -76,11 +76,12 @@ def test_a_missing_row_of_any_regular_clock_is_a_gap(read, frequency):
     assert np.flatnonzero(~holed.presence.any(-1)).tolist() == [5, 6]
 
 
-def test_months_and_quarters_may_be_written_in_many_ways(read):
+def test_dates_may_be_written_in_many_ways(read):
     months, quarters = (pd.period_range("2019-03", periods=24, freq=unit) for unit in "MQ")
     assert_whole(cj.load(table().set_index(months)))
     assert_whole(read(table(year=months.year, month=months.month)))
     assert_whole(read(table(year=quarters.year, quarter=quarters.quarter)))
+    assert_whole(read(table(date=np.busday_offset("2021-03-01", range(24)).astype(int))))
     for texts in (months, quarters, months.strftime("%Y%m"), months.strftime("%b %Y")):
         assert_whole(read(table(month=texts)))
 
@@ -92,7 +93,7 @@ def test_subjects_are_episodes_and_the_account_counts_gaps(read):
         assert data.episode_names == ("ann", "bob")
     frame.loc[3, "b"] = np.nan
     assert account_lines(account(cj.load(frame.drop(7)))) == [
-        "Read the data: 23 rows, 3 variables, 2 episodes, 23 frames, 58 transitions.",
+        "Read the data: 23 rows, 3 variables, 2 episodes, 23 frames, 20 transitions.",
         "  Step: 1 (a regular clock), with 1 gap.",
         "  Columns: subject (episode); t (time); a, b, c (series).",
         "  Missing within frames: 1 value.",
@@ -122,6 +123,7 @@ def test_uneven_times_get_a_step_that_never_looks_ahead():
     [
         (table(when=np.arange(24) // 2, who=np.arange(24) % 2), "'when' repeats.*--series"),
         (table("xyz", t=np.arange(24), who=[*"ab"] * 12), "'who' repeats.*--object_column"),
+        (table(rain=[f"{i / 2} mm" for i in range(24)]), "row 2, column 'rain'"),
         (table(site=np.repeat([*"ab"], 12)), "'site' repeats.*--episode_column"),
         (table(time=np.arange(24) % 12), "rows 2 and 14 have the same.*--episode_column"),
         (table().astype(object).replace(VALUES[4, 1], "?"), "row 6, column 'b'"),
