@@ -27,6 +27,8 @@ class FileAccount(TypedDict):
     frames: int
     transitions: int
     gaps: int
+    missing: int
+    terminations: int | None
     step: float | None
     in_seconds: bool
     clock: str | None
@@ -91,8 +93,11 @@ def _file_account(data: Trajectories, layout: Layout) -> FileAccount:
     }  # fmt: skip
     if data.is_series:
         meanings = dict.fromkeys(data.object_names or map(str, range(data.num_objects)), "series")
-    for name, choices in zip(data.action_names or (), data.action_choices, strict=False):
-        meanings[name] = f"action with {choices} choices" if choices else "action"
+    if data.action_names or "action" not in source.roles.values():
+        for i, choices in enumerate(data.action_choices):
+            name = data.action_names[i] if data.action_names else f"action {i}"
+            name += " " * (name in meanings)  # A variable may have the same name.
+            meanings[name] = f"action with {choices} choices" if choices else "action"
     step = source.step
     if step is None and data.frame_numbers is not None and data.live.any():
         step = float(np.median(np.diff(data.frame_numbers)[data.live]))
@@ -107,8 +112,10 @@ def _file_account(data: Trajectories, layout: Layout) -> FileAccount:
         "objects": len(data.object_names or range(data.num_objects)),
         "is_series": data.is_series,
         "frames": int(filled.sum()),
-        "transitions": int(data.observed.sum()),
+        "transitions": int((data.live if data.is_series else data.observed).sum()),
         "gaps": int(stretches - filled.any(-1).sum()),
+        "missing": int((~data.presence[filled]).sum()) if data.is_series else 0,
+        "terminations": None if data.terminals is None else int(data.terminals.sum()),
         "step": step if step is None or np.isfinite(step) else None,
         "in_seconds": source.in_seconds,
         "clock": source.clock,
@@ -124,15 +131,21 @@ def _file_lines(file: FileAccount) -> list[str]:
         "episode": file["episodes"],
         "frame": file["frames"],
         "transition": file["transitions"],
+        "termination": file["terminations"],
     }
     sizes = ", ".join(_count(count, noun) for noun, count in counts.items() if count is not None)
     lines = [f"Read {file['name'] or 'the data'}: {sizes}."]
     if file["step"] is not None:
         clock = f" ({file['clock']})" if file["clock"] else ""
         gaps = f", with {_count(file['gaps'], 'gap')}" * bool(file["gaps"])
-        lines.append(f"  Step: {file['step']:.6g}{' s' * file['in_seconds']}{clock}{gaps}.")
+        step = f"{file['step']:.6g}{' s' * file['in_seconds']}"
+        if file["in_seconds"] and (days := round(file["step"] / 86_400, 1)) >= 1:
+            step = f"{days:g} day{'s' * (days != 1)}"
+        lines.append(f"  Step: {step}{clock}{gaps}.")
     wide = f" of each of {file['objects_per_row']} objects" * (file["objects_per_row"] > 1)
     lines.append(f"  Columns{wide}: {_grouped(file['roles'])}.")
+    if file["missing"]:
+        lines.append(f"  Missing within frames: {_count(file['missing'], 'value')}.")
     if file["set_aside"]:
         lines.append(f"  Set aside: {_grouped(file['set_aside'])}.")
     unit = "Parts of rows" if wide else "Rows"
