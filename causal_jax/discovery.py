@@ -7,15 +7,20 @@ import jax
 import numpy as np
 
 from causal_jax.analysis import evaluation, verdict
+from causal_jax.analysis.lasting import discover_links
 from causal_jax.analysis.selection import select
+from causal_jax.analysis.series import discover_series
+from causal_jax.analysis.verdict import Finding
 from causal_jax.data.errors import require
 from causal_jax.data.outputs import PathLike
 from causal_jax.data.trajectories import Trajectories
 from causal_jax.learn.config import DiscoverConfig
 from causal_jax.learn.corpus import digest, open_corpus
 from causal_jax.learn.parts import Parts
-from causal_jax.learn.run import Fit, Run
+from causal_jax.learn.run import Run
 from causal_jax.model.gated import Gated
+from causal_jax.model.linked import Linked
+from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.model import Model
 from causal_jax.model.observations import LAGS
 from causal_jax.model.smooth import HORIZONS
@@ -68,17 +73,23 @@ def discover(
         )
     # The weights in a checkpoint of 0.2.0 expect every feature as it stands.
     raw = used.learner.raw or (store is not None and store.made_by == "0.2.0")
-    corpus = open_corpus(files, config, rng, raw=raw)
+    chooses = parts is None and config.variant == "default" and not raw
+    corpus = open_corpus(files, config, rng, raw=raw, series=chooses and not config.position)
     with Log(0 if progress else None, store) as log:
         run = Run(corpus, config, used, rng, log, observe)
-        model = _conclude(run, *select(run, used.learner(run)))
+        if corpus.schema.variables:
+            found = discover_series(run)
+        else:
+            found = (discover_links(run) if chooses else None) or _discover_edges(run)
+        model = _report(run, found)
     seconds = round(time.perf_counter() - start, 1)
     return model.replace(parts=parts, report={**model.report, "seconds": seconds})
 
 
-def _conclude(run: Run, fit: Fit, evidence: verdict.Evidence | None) -> Model:
-    """The model that agrees with the verdict, with its report."""
-    (found, figures), model, corpus = verdict.judge(run, evidence), fit.model, run.corpus
+def _discover_edges(run: Run) -> Finding:
+    """With causes that the state shows."""
+    fit, evidence = select(run, run.parts.learner(run))
+    (found, figures), model = verdict.judge(run, evidence), fit.model
     if not found.has_edges and run.parts.learner.selects:
         model = model.replace(causes=fit.alone, has_edges=False)
     if evidence is not None:
@@ -86,12 +97,18 @@ def _conclude(run: Run, fit: Fit, evidence: verdict.Evidence | None) -> Model:
         change = evidence.held_out.table.change[evidence.held_out.rows]
         share = errors / (float(np.square(change, dtype=float).mean()) or 1.0)
         model = model.replace(support=model.support.replace(error=share))
+    return Finding(model, found, figures, {})
+
+
+def _report(run: Run, finding: Finding) -> Model:
+    (model, found, figures, details), corpus = finding, run.corpus
     tests = corpus.tests(_REPORTED_OBJECTS)
     report = {
         "verdict": found.name,
         "explanation": found.explanation,
         "evidence": figures,
         **evaluation.summarise(model, zip(corpus.files, tests, strict=True)),
+        **details,
         "chosen": _choices(model),
         "set_aside": {
             **corpus.set_aside,
@@ -122,6 +139,17 @@ def _choices(model: Model) -> dict[str, object]:
             names[i]: "degrees" if space.period[i] == 360 else "radians" for i in space.angles
         },
     }
+    if isinstance(causes, Mechanisms):
+        return chosen | {"switches": causes.switches}
+    if isinstance(causes, Linked):
+        return chosen | {
+            "kinds": len(causes.kinds.shares) - 1,
+            "shares": causes.kinds.shares.tolist(),
+            "strengths": (causes.kinds.strengths / abs(causes.kinds.strengths).max()).tolist(),
+            "mutual": bool(causes.kinds.mutual),
+            "switches": causes.switches,
+            "slack": bool(causes.slack),
+        }
     if isinstance(causes, Gated):
         return chosen | {
             "walls": [names[i] for i, walled in zip(axes, space.walled, strict=True) if walled],

@@ -13,6 +13,8 @@ from causal_jax.learn.scaling import network_shape
 from causal_jax.model.chains import Kinematics
 from causal_jax.model.encoding import Encoding
 from causal_jax.model.gated import Gated
+from causal_jax.model.linked import Linked
+from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.model import Model
 from causal_jax.model.rewards import RewardModel
 from causal_jax.model.schema import Schema
@@ -29,6 +31,7 @@ class StoredModel:
     """A `Model` without its networks. They are code, which is never stored.
 
     `scales` is None for gated causes, and `own_parts` says whether the user's parts trained them.
+    Lasting links and the mechanisms of series are stored whole, and `params` is then empty.
     """
 
     config: DiscoverConfig
@@ -45,6 +48,8 @@ class StoredModel:
     own_parts: bool
     report: dict
     curves: dict
+    linked: Linked | None = None
+    mechanisms: Mechanisms | None = None
 
 
 def save_model(model: Model, folder: PathLike, *, overwrite: bool = False) -> None:
@@ -57,7 +62,7 @@ def save_model(model: Model, folder: PathLike, *, overwrite: bool = False) -> No
         schema=model.schema,
         encoding=model.encoding,
         support=model.support,
-        params=dict(causes.params),
+        params=dict(causes.params) if isinstance(causes, Gated | Smooth) else {},
         candidates=causes.candidates,
         chains=model.chains,
         contact=causes.contact if isinstance(causes, Gated) else None,
@@ -67,6 +72,8 @@ def save_model(model: Model, folder: PathLike, *, overwrite: bool = False) -> No
         own_parts=gated and model.parts not in (None, choose_parts(model.config)),
         report=model.report,
         curves=model.curves,
+        linked=causes if isinstance(causes, Linked) else None,
+        mechanisms=causes if isinstance(causes, Mechanisms) else None,
     )
     write_record(Path(folder) / FILE_NAME, stored, FORMAT_VERSION, overwrite)
 
@@ -80,8 +87,10 @@ def load_model(folder: PathLike, *, parts: Parts | None = None) -> Model:
     )
     schema, encoding, width = stored.schema, stored.encoding, stored.config.width
     shape = network_shape(schema, encoding)
-    causes: Gated | Smooth
-    if stored.scales is None:
+    causes: Gated | Smooth | Linked | Mechanisms
+    if whole := stored.linked or stored.mechanisms:
+        causes = whole
+    elif stored.scales is None:
         networks = (parts or choose_parts(stored.config)).networks(shape, width)
         units = Kinematics.of(encoding, schema.filter.dt) if stored.chains else None
         causes = Gated(stored.params, networks, stored.candidates, units, stored.contact)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from causal_jax.analysis.scores import GraphScorer, precision_recall
+from causal_jax.analysis.scores import GraphScorer, link_accuracy, precision_recall
 from causal_jax.data.trajectories import NOBODY, Trajectories
-from causal_jax.model import predictions
+from causal_jax.model import links, predictions
+from causal_jax.model.linked import Linked
 from causal_jax.model.model import Model, Step
 from causal_jax.model.schema import Scenes
 from causal_jax.model.space import wrap
@@ -25,11 +26,12 @@ def summarise(model: Model, pieces: Iterable[tuple[Trajectories, np.ndarray]]) -
 
     Rows that are set aside count for no error, but their true edges count as missed.
     """
-    layout, names = model.schema.layout, model.schema.names
+    layout, names = model.schema.layout, model.schema.series or model.schema.names
     sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(()))
     scorers = {"g": GraphScorer(), "posterior": GraphScorer()}
     if layout.position and not layout.velocity:
         scorers["within_one_step"] = GraphScorer(delay=True)
+    linked = []
     for data, frames in pieces:
         has_truth, candidates = data.graphs is not None or data.edges is not None, []
         for scenes, step in predictions.steps(model, model.schema.clean(data)[0], frames):
@@ -42,6 +44,10 @@ def summarise(model: Model, pieces: Iterable[tuple[Trajectories, np.ndarray]]) -
                 candidates.append(
                     (pairs, step.edge_probs[listed], step.posterior.edge_probs[listed])
                 )
+        if isinstance(model.causes, Linked) and data.links is not None:
+            episodes = np.flatnonzero(frames.any(1))
+            kinds = links.find_kinds(model, data, episodes, predictions.walls(model, data))
+            linked.append((kinds.argmax(-1), data.links[episodes]))
         if candidates:
             data = data.replace(graphs=None, edges=data.true_edges())  # Listed once for all.
             pairs, probs, posteriors = map(np.concatenate, zip(*candidates, strict=True))
@@ -52,8 +58,10 @@ def summarise(model: Model, pieces: Iterable[tuple[Trajectories, np.ndarray]]) -
     if scorers["g"].scores:
         report.update(scorers.pop("g").result())
         report.update({name: scorer.result() for name, scorer in scorers.items()})
+    if linked:
+        report["link_accuracy"] = link_accuracy(linked)
     report["edge_share"] = float(sums["edges"] / max(1, sums["pairs"].item()))
-    count = max(1, sums["objects"].item())
+    count = np.maximum(1, sums["objects"])
     mse, unchanged = (np.zeros(len(names)) + sums[name] / count for name in ("error", "no_change"))
     report["mse"] = dict(zip(names, mse.tolist(), strict=True))
     report["no_change_mse"] = dict(zip(names, unchanged.tolist(), strict=True))
@@ -73,12 +81,16 @@ def _sums(model: Model, data: Trajectories, scenes: Scenes, step: Step) -> dict[
     known, schema = np.asarray(step.posterior.known), model.schema
     period = np.zeros(len(schema.origin))
     period[schema.modelled] = schema.space.period
-    moved = (scenes.outcome.states[:, 0] - scenes.window.states[:, -1])[known].astype(float)
+    moved = (scenes.outcome.states[:, 0] - scenes.window.states[:, -1]).astype(float)
+    error, change = (
+        np.where(known[..., None], np.square(wrap(x, period)), 0) for x in (step.change - moved, moved)
+    )
+    pooled = (0, 2) if schema.variables else (0, 1)  # A figure for each series, or each feature.
     counts = scenes.window.present[:, -1].sum(1)
     sums = {
-        "objects": known.sum(),
-        "error": np.square(wrap(step.change[known] - moved, period)).sum(0),
-        "no_change": np.square(wrap(moved, period)).sum(0),
+        "objects": known[..., None].sum(pooled),
+        "error": error.sum(pooled),
+        "no_change": change.sum(pooled),
         "edges": (step.edge_probs >= 0.5).sum(),
         "pairs": (counts * (counts - 1)).sum(),
         "out_of_range": (~step.in_range).sum(),
@@ -89,9 +101,9 @@ def _sums(model: Model, data: Trajectories, scenes: Scenes, step: Step) -> dict[
             known
         ]
         sums["action_counts"] = np.sum([said & true, said, said & true, true], 1)
-    if model.reward_model is not None and data.rewards is not None:
+    if model.has_rewards and data.rewards is not None:
         true = data.rewards[scenes.episode, scenes.step]
-        guesses = np.asarray(step.reward), model.reward_model.centre
+        guesses = np.asarray(step.reward), model.mean_reward
         sums["reward_errors"] = np.array([((guess - true) ** 2).sum() for guess in guesses])
     return {name: np.asarray(value) for name, value in sums.items()}
 

@@ -1,8 +1,10 @@
 """Scores of predicted graphs against true ones. Nothing here reaches training."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
+from scipy import optimize, stats
 
 from causal_jax.data.trajectories import Trajectories
 
@@ -22,6 +24,17 @@ def average_precision(score: np.ndarray, label: np.ndarray, true: int, pairs: in
     hits = np.append(np.cumsum(label[order])[last_of_tie], true)
     taken = np.append(last_of_tie + 1, pairs)
     return float((np.diff(hits, prepend=0) * hits / taken).sum() / true)
+
+
+def link_accuracy(pieces: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
+    """From (found, true) kinds `[E, N, N]`: the share of ordered pairs that are right.
+
+    Kinds have no names, so they are matched one to one in the way that gets most right.
+    """
+    pairs = [np.stack(piece)[..., ~np.eye(piece[0].shape[1], dtype=bool)] for piece in pieces]
+    found, true = np.concatenate([x.reshape(2, -1) for x in pairs], 1)
+    counts = stats.contingency.crosstab(found, true).count
+    return float(counts[optimize.linear_sum_assignment(counts, maximize=True)].sum() / len(true))
 
 
 @dataclasses.dataclass

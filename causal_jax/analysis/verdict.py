@@ -13,6 +13,7 @@ from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import list_frames
 from causal_jax.learn.run import Fit, Run
 from causal_jax.learn.table import Table
+from causal_jax.model.model import Model
 
 SIGMAS = 3.0  # Well under one test in a hundred passes by chance, and a run makes up to three.
 _TESTED_PAIRS = 300_000
@@ -28,6 +29,15 @@ class Verdict(NamedTuple):
     name: str
     explanation: str
     has_edges: bool
+
+
+class Finding(NamedTuple):
+    """A model that agrees with its verdict, the figures behind that, and more for the report."""
+
+    model: Model
+    verdict: Verdict
+    figures: Mapping[str, object]
+    details: Mapping[str, object]
 
 
 @dataclasses.dataclass(frozen=True)

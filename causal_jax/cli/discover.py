@@ -27,6 +27,9 @@ from causal_jax.training.checkpoints import Checkpoints
 
 _FILES = (storage.FILE_NAME, "report.html", "episode.gif")
 _SHOWN_STEPS, _GIF_STEPS, _SHOWN_OBJECT_STEPS = 1000, 120, 100_000
+_LISTED = 12
+_SIGNS = {1: "raises", -1: "lowers", 0: "moves"}
+_LINKS = {"switches": "they come and go", "slack": "they are often slack"}
 _FAULTS = {
     "sentinels": "rows at a number that stands for a lost detection",
     "jumps": "rows reached by a jump",
@@ -108,6 +111,8 @@ def _summary(report: dict[str, Any]) -> list[str]:
         f"{report['edge_share']:.3%} of pairs get an edge.",
         _describe_choices(report["chosen"]),
     ]
+    if "series" in report:
+        lines[2:] = _describe_series(report["series"])
     aside = report["set_aside"]
     faults = [f"{aside[kind]} {text}" for kind, text in _FAULTS.items() if aside[kind]]
     if aside["velocities"]:
@@ -121,9 +126,30 @@ def _summary(report: dict[str, Any]) -> list[str]:
         )
         if "within_one_step" in report:
             lines.append(f"Allowing one step's delay: F1 {report['within_one_step']['f1']:.3f}.")
+    if "link_accuracy" in report:
+        lines.append(f"Against the true links: {report['link_accuracy']:.1%} of pairs are right.")
     if report.get("velocity_mse_ratio") is not None:
         lines.append(f"Velocity MSE is {report['velocity_mse_ratio']:.3f} of predicting no change.")
     return lines
+
+
+def _describe_series(series: dict[str, Any]) -> list[str]:
+    def some(items: list[str]) -> str:
+        more = len(items) - _LISTED
+        return "; ".join(items[:_LISTED]) + f"; and {more} more in report.json" * (more > 0)
+
+    def describe(link: dict[str, Any]) -> str:
+        when = f", in {link['on']:.0%} of the steps" if link.get("on", 1) < 1 else ""
+        return f"{link['cause']} {_SIGNS[link['sign']]} {link['effect']} at lag {link['lag']}{when}"
+
+    found = {
+        "Links": [describe(link) for link in series["links"]],
+        "Linked within a step, undirected": [" and ".join(x["between"]) for x in series["same_step"]],
+        "Seasons allowed for": [f"{period:.4g} steps" for period in series["seasons"]],
+        "Constant": series["constant"],
+        "Duplicated": [f"{copy} repeats {first}" for copy, first in series["duplicates"].items()],
+    }
+    return [f"{title}: {some(items)}." for title, items in found.items() if items]
 
 
 def _describe_choices(chosen: dict[str, Any]) -> str:
@@ -133,6 +159,10 @@ def _describe_choices(chosen: dict[str, Any]) -> str:
     parts += [name for name in ("walls", "chains", "steering") if chosen.get(name)]
     if chosen.get("contact"):
         parts.append(f"edges only within {chosen['contact']:.3g}")
+    if "kinds" in chosen:
+        parts[0] = f"lasting links of {chosen['kinds']} kind{'s' * (chosen['kinds'] > 1)}"
+        parts.insert(1, "they are mutual" if chosen["mutual"] else "they may be one-sided")
+        parts[2:2] = [text for name, text in _LINKS.items() if chosen[name]]
     if "lags" in chosen:
         horizons = " and ".join(map(str, chosen["horizons"]))
         parts += [f"a past of {chosen['lags'][-1]} steps", f"influence measured {horizons} ahead"]

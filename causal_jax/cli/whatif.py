@@ -31,7 +31,7 @@ class Job(options.Job):
         None, "Its name, or its index if the data has no names. The first if unset."
     )
     step: float = options.required("When to intervene: the data's frame number, or else the index.")
-    set: tuple[str, ...] = setting((), "Features to set, like 3.vx=50,3.vy=0.")
+    set: tuple[str, ...] = setting((), "Features to set, like 3.vx=50,3.vy=0, or series, like rain=2.")
     remove: tuple[str, ...] = setting((), "Objects to remove.")
     cut: tuple[str, ...] = setting((), "Edges to cut from then on, as cause:effect.")
     action: tuple[str, ...] = setting((), "The action to take instead, like 1,0.")
@@ -56,7 +56,8 @@ def run(values: flags.FlagValues) -> None:
         episode = 0 if job.episode is None else _find("episode", job.episode, episodes)
         numbers = data.numbers(episode)
         step, names = _find_step(job.step, numbers, data.live[episode]), data.names(episode)
-        changes = _parse(job, step, np.where(data.presence[episode, step], names[step], None))
+        here = np.where(data.presence[episode, step], names[step], None)
+        changes = _parse(job, step, here, data.is_series)
         world = control.Learned(model, data, extrapolate=job.extrapolate)
         result = control.counterfactual(world, data, *changes, episode=episode)
 
@@ -91,7 +92,7 @@ def run(values: flags.FlagValues) -> None:
     print(f"Wrote {', '.join(_RESULTS)} to {job.out}")
 
 
-def _parse(job: Job, step: int, names: Any) -> list[Any]:
+def _parse(job: Job, step: int, names: Any, series: bool) -> list[Any]:
     """The interventions. `names [N]` are those of the objects present at the step."""
 
     def find(name: str) -> int:
@@ -100,7 +101,9 @@ def _parse(job: Job, step: int, names: Any) -> list[Any]:
     changes: list[Any] = [control.Remove(step, find(name)) for name in job.remove]
     for text in job.set:
         target, _, value = text.rpartition("=")
-        name, feature = _halve(target, ".", names, f"--set looks like 3.vx=50, not {text!r}")
+        name, feature = target, "0"
+        if not series:
+            name, feature = _halve(target, ".", names, f"--set looks like 3.vx=50, not {text!r}")
         changes.append(control.Set(step, find(name), feature, _number(value)))
     for text in job.cut:
         ends = _halve(text, ":", names, f"--cut looks like cause:effect, not {text!r}")

@@ -24,14 +24,19 @@ class Transitions(NamedTuple):
 
 
 def transitions(world: Dynamics, data: Trajectories) -> Transitions:
-    """Those of `data` in which every object is present, with the kinds that `world` has."""
+    """Those of `data` in which every object is present, with the kinds and links of `world`."""
     require_world(world)
     data = world.prepare(data)
     whole = data.presence.all(-1) & (world.read_kinds(data) == world.kinds).all(-1)[:, None]
     require(data.num_steps >= world.window, f"a step needs {world.window} frames before it")
     windows = np.lib.stride_tricks.sliding_window_view(whole, world.window + 1, 1)
-    episode, first = np.nonzero(windows.all(-1))
-    require(len(episode), "no transition has every object present")
+    usable = windows.all(-1)
+    if (own := world.own_links()) is not None:
+        links = world.read_links(data)
+        assert links is not None
+        usable &= _same_links(links, own)[:, world.window - 1 :]
+    episode, first = np.nonzero(usable)
+    require(len(episode), "no transition has every object present, with this world's links")
     states = data.states[episode[:, None], first[:, None] + np.arange(world.window + 1)]
     at = episode, first + world.window - 1
     action, reward = (None if x is None else x[at] for x in (data.actions, data.rewards))
@@ -59,6 +64,10 @@ def augment(
     world.require_independence()
     pair_key, order_key, side_key, step_key = jax.random.split(key, 4)
     frames = world.open(batch.state)
+    require(
+        not (shuffle and world.objects_differ),
+        "shuffle needs objects that only state and kind tell apart, and not links or series",
+    )
     size, _, count, _ = frames.states.shape
     shape = frames.states[:, -1].shape
     require(batch.next_state.shape == shape, f"next_state must have shape {list(shape)}")
@@ -100,6 +109,12 @@ def augment(
     kept = is_new & ~crosses.any((1, 2)) & ~step.overflow & ~explained.overflow.any()
     kept &= step.valid & foreseen.valid & foreseen.valid[donor]
     return Transitions(state, action, next_state, reward), kept
+
+
+def _same_links(links: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """`[E, T]`, where `links [E, T, N, N, 3]` are as strong as `own`, to within a fifth."""
+    found, wanted = (x[..., 0] * x[..., 1] for x in (links, own))
+    return np.asarray((abs(found - wanted) <= abs(own[..., 1]).max() / 5).all((2, 3)))
 
 
 def _links(step: Any, action: Any) -> jax.Array:

@@ -91,6 +91,8 @@ def replay(
     def step(carry: tuple[Frames, jax.Array], inputs: Any) -> tuple[tuple, Rollout]:
         (frames, reached), (time, (fact, noise)) = carry, inputs
         before, acted, after, seen = recording.at(time)
+        if before.links is not None:
+            frames = frames._replace(links=before.links.repeat(len(reached), 0))
         frames, action, blocked = edit.apply(world, edits, time, frames, acted)
         state, present = frames.states[:, -1], frames.present[:, -1]
         reached |= (state != before.states[:, -1]).any(-1) | (present != before.present[:, -1])

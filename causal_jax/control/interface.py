@@ -22,6 +22,7 @@ class Frames(NamedTuple):
     states: jax.Array  # [B, W, N, D]
     present: jax.Array  # [B, W, N]
     kinds: jax.Array  # [B, N]
+    links: jax.Array | None = None  # [B, N, N, 3], see `Window`
 
     def push(self, state: jax.Array, present: jax.Array) -> "Frames":
         return self._replace(
@@ -48,8 +49,10 @@ class Dynamics(abc.ABC):
       feature_names: `[D]`, or None.
       position, velocity: indices into the features.
       dt: a step's displacement per unit of velocity, for all axes or for each.
-      origin: `[D]`, taken off in double precision, so that map coordinates keep their motion.
+      origin: `[D]` or `[N, D]`, taken off in double precision, so that map coordinates keep their
+        motion.
       unread: features that a step does not read.
+      objects_differ: whether more than state and kind tells objects apart.
       kinds: `[N]`.
       window: W, how many frames a step depends on.
       action_range: `[2, A]` or `[2, N, A]`, the lowest and highest action. None without actions.
@@ -66,6 +69,7 @@ class Dynamics(abc.ABC):
     action_range: np.ndarray | None
     reward: Reward | None
     unread: tuple[int, ...] = ()
+    objects_differ: bool = False
 
     @abc.abstractmethod
     def advance(
@@ -82,6 +86,14 @@ class Dynamics(abc.ABC):
     @abc.abstractmethod
     def read_kinds(self, data: Trajectories) -> np.ndarray:
         """`[E, N]`. Raises unless `data` is a recording of this world."""
+
+    def read_links(self, data: Trajectories) -> np.ndarray | None:
+        """`[E, T, N, N, 3]`, the hidden links of a recording, in a world that has any."""
+        return None
+
+    def own_links(self) -> np.ndarray | None:
+        """`[N, N, 3]`, likewise those under which a state is rolled out."""
+        return None
 
     def prepare(self, data: Trajectories) -> Trajectories:
         """A recording without the rows that the world sets aside. Raises if it does not fit."""
@@ -102,7 +114,7 @@ class Dynamics(abc.ABC):
 
         Any number of frames will do, and the last `window` are used. NaN marks an absent object.
         """
-        states, scene = jnp.asarray(states), (self.num_objects, len(self.origin))
+        states, scene = jnp.asarray(states), (self.num_objects, self.origin.shape[-1])
         if states.ndim == 3 and (self.velocity or not self.position):
             states = states[:, None]
         wanted = list(scene) if self.window == 1 else [self.window, *scene]
@@ -111,7 +123,9 @@ class Dynamics(abc.ABC):
         states = jnp.pad(states[:, -self.window :] - self.origin, missing, constant_values=jnp.nan)
         present = ~jnp.isnan(states).any(-1)
         kinds = jnp.broadcast_to(self.kinds, (len(states), self.num_objects))
-        return Frames(jnp.where(present[..., None], states, 0), present, kinds)
+        links = self.own_links()
+        each = None if links is None else jnp.broadcast_to(links, (len(states), *links.shape))
+        return Frames(jnp.where(present[..., None], states, 0), present, kinds, each)
 
     def check_actions(self, actions: Any, count: int, name: str) -> None:
         """Raises unless there are `count` of this world's actions, or None where it has none."""

@@ -62,13 +62,17 @@ class Set(Intervention):
         self._until(self.object, alive)
         require(np.ndim(self.value) == 0, "a feature's value must be one number")
         _require_finite(self.value)
-        feature = find_feature(world.feature_names, len(world.origin), self.feature)
+        feature = find_feature(world.feature_names, world.origin.shape[-1], self.feature)
         require(
             feature not in world.unread,
             f"the model does not read {self.feature!r}, which holds the next position; set a "
             "position, or train with --trust_velocity",
         )
-        value = self.value - world.origin[feature]
+        origin = world.origin[..., feature]
+        if origin.ndim:
+            traced = isinstance(self.object, jax.core.Tracer)
+            origin = (jnp.asarray(origin) if traced else origin)[self.object]
+        value = self.value - origin
         return edits._replace(values=edits.values.at[self.step, self.object, feature].set(value))
 
 
@@ -125,7 +129,7 @@ def collect(world: Dynamics, interventions: Sequence[Intervention], alive: np.nd
     """The edits of an episode whose objects are `alive [T + 1, N]`."""
     steps, actions = len(alive) - 1, world.action_range
     edits = Edits(
-        values=jnp.full((steps, world.num_objects, len(world.origin)), jnp.nan),
+        values=jnp.full((steps, world.num_objects, world.origin.shape[-1]), jnp.nan),
         actions=None if actions is None else jnp.full((steps, *actions.shape[1:]), jnp.nan),
         removed=jnp.zeros(alive.shape, bool),
         blocked=None,

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from causal_jax.control.interface import Dynamics, Frames, Reward, Step, require_few
+from causal_jax.control.interface import Dynamics, Frames, Reward, Step, require_few, require_index
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import Trajectories
 from causal_jax.model import mismatch, predictions
@@ -21,6 +21,9 @@ class Learned(Dynamics):
 
     Unless `extrapolate`, it refuses recordings and interventions far outside its training, and
     uses that the model's verdict rules out.
+
+    Lasting links differ between episodes. A what-if question uses those of its own episode. All
+    else uses those at the end of `episode`, which must be given if `data` has several.
     """
 
     def __init__(
@@ -29,6 +32,7 @@ class Learned(Dynamics):
         data: Trajectories,
         reward: Reward | None = None,
         *,
+        episode: int | None = None,
         extrapolate: bool = False,
     ) -> None:
         require(isinstance(model, Model), "Learned takes a Model; read one with cj.load_model")
@@ -40,7 +44,7 @@ class Learned(Dynamics):
         schema = model.schema
         self.model, self.reward, self.extrapolate = model, reward, extrapolate
         # In single precision, as it was trained, also under `jax_enable_x64`.
-        self._step = jax.tree.map(lambda x: np.asarray(x, np.float32), model).step
+        self._step = jax.tree.map(_single, model).step
         self._require_verdict("poor_fit", use="forecasts")
         self._columns, self._walls = schema.columns(data), predictions.walls(model, data)
         self.feature_names = data.feature_names or schema.feature_names
@@ -50,7 +54,19 @@ class Learned(Dynamics):
         )
         self.dt = schema.filter.dt / np.asarray(schema.space.scale)[list(schema.layout.position)]
         self.window, self.kinds = schema.window, schema.types(data)[0]
-        self.origin = schema.origin[np.argsort(self._columns)]
+        self.origin = schema.offset[..., np.argsort(self._columns)]
+        self.objects_differ = model.has_links or bool(schema.variables)
+        self.read_kinds(data)
+        self._links = None
+        episode = 0 if episode is None and data.num_episodes == 1 else episode
+        if episode is not None:
+            require_index("episode", episode, data.num_episodes)
+            self.kinds = schema.types(data)[episode]
+        if episode is not None and model.has_links:
+            require(data.live[episode].any(), f"episode {episode} has no transition")
+            steps = np.flatnonzero(data.live[episode])[-1] + 1
+            one = self.prepare(data.episode(episode, steps))
+            self._links = predictions.follow(model, one, np.arange(1), past=False)[0, -1]
         self.unread = tuple(self._columns[[*schema.derived, *schema.ignored]].tolist())
         self.action_range = None
         if data.actions is not None:
@@ -103,7 +119,24 @@ class Learned(Dynamics):
             and np.allclose(predictions.walls(self.model, data), self._walls),
             "the data has other objects, features or bounds than Learned was built for",
         )
-        return self.model.schema.types(data)
+        schema = self.model.schema
+        require(
+            not schema.variables or (np.diff(schema.places(data)) > 0).all(),
+            "the series must be in the order of the training data",
+        )
+        return schema.types(data)
+
+    def read_links(self, data: Trajectories) -> np.ndarray | None:
+        if not self.model.has_links:
+            return None
+        return predictions.follow(self.model, data, np.arange(data.num_episodes), past=False)
+
+    def own_links(self) -> np.ndarray | None:
+        require(
+            self._links is not None or not self.model.has_links,
+            "lasting links differ between episodes; say whose with Learned(..., episode=)",
+        )
+        return self._links
 
     def prepare(self, data: Trajectories) -> Trajectories:
         return predictions.prepare(self.model, data, self.extrapolate)
@@ -114,6 +147,10 @@ class Learned(Dynamics):
 
     def require_independence(self) -> None:
         self._require_verdict("common_cause", "too_little_data", use="augmentation")
+        require(
+            self.extrapolate or not self.model.report.get("series", {}).get("same_step"),
+            f"some series are linked within a step, which rules out augmentation{_ANYWAY}",
+        )
 
     def _require_verdict(self, *ruled_out: str, use: str) -> None:
         found = self.model.report.get("verdict")
@@ -133,9 +170,15 @@ class Learned(Dynamics):
         states, actions = (
             x.astype(np.float32) for x in (frames.states[..., self._columns], actions)
         )
-        return Window(states, frames.present, frames.kinds, actions, self._walls.astype(np.float32))
+        walls = self._walls.astype(np.float32)
+        return Window(states, frames.present, frames.kinds, actions, walls, links=frames.links)
 
     def _dense(self, senders: jax.Array, values: jax.Array) -> jax.Array:
         """From `[B, N, K]` to `[B, cause, effect]`."""
         listed = senders[:, None] == jnp.arange(self.num_objects)[:, None, None]
         return (listed * values[:, None]).max(-1)
+
+
+def _single(value: Array) -> np.ndarray:
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype.kind == "f" else array

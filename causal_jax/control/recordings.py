@@ -23,6 +23,7 @@ class Recording(NamedTuple):
     alive: Any  # [T + 1, N], true from an object's first frame to its last, across any gaps
     kinds: Any  # [N]
     actions: Any  # [T, ...] or None
+    links: Any  # [T, N, N, 3] or None
 
     @property
     def steps(self) -> int:
@@ -35,7 +36,8 @@ class Recording(NamedTuple):
             jax.lax.dynamic_slice_in_dim(x, time, size)[None] for x in (self.states, self.present)
         )
         action = None if self.actions is None else jnp.asarray(self.actions)[time][None]
-        frames = Frames(states[:, :-1], present[:, :-1], self.kinds[None])
+        links = None if self.links is None else jnp.asarray(self.links)[time][None]
+        frames = Frames(states[:, :-1], present[:, :-1], self.kinds[None], links)
         return frames, action, states[:, -1], present[:, -1]
 
 
@@ -55,7 +57,8 @@ def read(world: Dynamics, data: Trajectories, episode: int, since: Any = None) -
     if since is not None:
         steps = min([steps, *(frame for frame in breaks(data, episode) if frame > since)])
     require_room((steps, data.num_objects**2), 16, "this episode's graphs", "cut it shorter")
-    present = world.prepare(data.episode(episode, steps)).presence[0]
+    prepared = world.prepare(data.episode(episode, steps))
+    present, links = prepared.presence[0], world.read_links(prepared)
     states = np.where(present[..., None], data.states[episode, : steps + 1] - world.origin, 0)
     time = np.arange(steps + 1)[:, None]
     before = np.maximum.accumulate(np.where(present, time, -1))
@@ -74,6 +77,7 @@ def read(world: Dynamics, data: Trajectories, episode: int, since: Any = None) -
         alive=alive,
         kinds=kinds,
         actions=None if data.actions is None else np.nan_to_num(data.actions[episode, :steps]),
+        links=None if links is None else links[0],
     )
 
 

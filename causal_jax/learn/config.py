@@ -25,6 +25,7 @@ class DiscoverConfig:
         None, "Nearest objects that may be parents. Learned if unset.", least=1, most=MAX_CANDIDATES
     )
     history: int = setting(0, "Earlier changes that the gated causes see.", least=0, most=16)
+    max_lag: int = setting(12, "The most steps after which one series may act.", least=1, most=256)
     held_out: float = setting(0.15, "Share of the data kept for the report.", above=0, most=0.5)
     position: tuple[str, ...] = setting(
         (), "Features that are position, or 'none'. Recognised if unset."

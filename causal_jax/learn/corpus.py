@@ -12,6 +12,7 @@ from causal_jax.data.splits import split
 from causal_jax.data.trajectories import TRUTH, Trajectories
 from causal_jax.learn.config import DiscoverConfig
 from causal_jax.learn.recognition import fit_schema
+from causal_jax.learn.series.table import series_schema
 from causal_jax.learn.table import Restrict, Sample, concatenate, read_sample
 from causal_jax.model.faults import KINDS
 from causal_jax.model.observations import LAGS
@@ -133,9 +134,17 @@ def digest(files: Sequence[Trajectories], with_truth: bool) -> str:
 
 
 def open_corpus(
-    files: Sequence[Trajectories], config: DiscoverConfig, rng: np.random.Generator, *, raw: bool
+    files: Sequence[Trajectories],
+    config: DiscoverConfig,
+    rng: np.random.Generator,
+    *,
+    raw: bool,
+    series: bool = False,
 ) -> Corpus:
-    """Splits each file, and fits the schema to the first. For `raw`, see `fit_schema`."""
+    """Splits each file, and fits the schema to the first. For `raw`, see `fit_schema`.
+
+    With `series`, data that is series is read as such, and not as objects of one feature.
+    """
     splits, type_names, crowd, objects = [], set[str](), 0, 0
     live, kept, size = [], list[Trajectories](), 0
     for data in files:
@@ -151,7 +160,10 @@ def open_corpus(
 
     files = kept or files
     first = next(i for i, masks in enumerate(splits) if masks.train.any())
-    schema = fit_schema(files[first], splits[first].train, sorted(type_names), config, raw=raw)
+    if series and files[first].is_series:
+        schema = series_schema(files[first], splits[first].train, config.max_lag)
+    else:
+        schema = fit_schema(files[first], splits[first].train, sorted(type_names), config, raw=raw)
     present, set_aside, arenas = list[np.ndarray | None](), dict.fromkeys(KINDS, 0), []
     for data in files:
         cleaned, counts = schema.clean(data)

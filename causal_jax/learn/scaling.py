@@ -15,7 +15,8 @@ _ROWS = 20_000  # For robust fits.
 _LEAST_STEERING = 0.02  # The share of held-out error in position that the action must remove.
 
 
-def fit_encoding(sample: Sample, schema: Schema) -> Encoding:
+def fit_encoding(sample: Sample, schema: Schema, *, free_flight: bool = False) -> Encoding:
+    """With `free_flight`, the linear part is not fitted: objects keep their velocity."""
     usable, layout = sample.recorded[:, 0], schema.layout
     require(usable.any(), "too little data: no object is seen in enough frames in a row")
     seen, change = Observations(*(x[usable] for x in sample.seen)), sample.moves[usable, 0]
@@ -35,7 +36,11 @@ def fit_encoding(sample: Sample, schema: Schema) -> Encoding:
     )
     drivers = np.asarray(linear_inputs(encoding.encode(seen, encoding.extent)))
     rows = np.random.default_rng(0).permutation(len(change))[:_ROWS]
-    linear = np.stack([robust_fit(drivers[rows], y) for y in change[rows].T], -1)
+    if free_flight:
+        linear = np.zeros((drivers.shape[1], change.shape[1]))
+        linear[range(len(layout.position)), layout.position] = encoding.stride
+    else:
+        linear = np.stack([robust_fit(drivers[rows], y) for y in change[rows].T], -1)
 
     # An exactly linear feature leaves only rounding error, which must not be blown up.
     scale = np.sqrt(np.mean((change - drivers @ linear) ** 2, 0))
@@ -48,7 +53,7 @@ def fit_encoding(sample: Sample, schema: Schema) -> Encoding:
     for group in map(list, (layout.position, layout.velocity)):
         scale[group] = _size(scale[group])
     encoding = encoding.replace(linear=linear, scale=scale * change.any(0))
-    if not layout.position or not schema.actions:
+    if free_flight or not layout.position or not schema.actions:
         return encoding
 
     types = max(1, len(schema.type_names))

@@ -74,10 +74,13 @@ class Weighted(NamedTuple):
     expected: jax.Array  # [S, B], the weight of each cause
     predict: Callable[[jax.Array], jax.Array]  # From weights to the change [D, B].
     influence: jax.Array  # [S, B]
+    later_logits: jax.Array | None = None  # [S, B], given the whole episode
+    action_influence: jax.Array | None = None  # [A, B]
+    reward: jax.Array | None = None  # Of each scene.
     via: None = None
 
     def infer(self, change: Array) -> tuple[jax.Array, jax.Array]:
-        return self.expected, self.logits
+        return self.expected, self.logits if self.later_logits is None else self.later_logits
 
     def residuals(self, change: Array, active: jax.Array) -> tuple[jax.Array, jax.Array]:
         residual = -self.predict(active) + change

@@ -61,6 +61,7 @@ class Batch(struct.PyTreeNode):
       weight: `[B]`, each object's weight in the loss.
       future: `[H, D, B]`, the encoded change over each of several horizons.
       recorded: `[H, B]`, where that is known.
+      links: `[3, K, B]`, as in `Window`.
     """
 
     own: Nodes
@@ -71,6 +72,7 @@ class Batch(struct.PyTreeNode):
     weight: Array
     future: Array
     recorded: Array
+    links: Array | None = None
 
 
 def gather(nodes: Nodes, rows: Array, senders: Array, period: Array, crowd: int) -> Batch:

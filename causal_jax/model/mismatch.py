@@ -10,7 +10,7 @@ import numpy as np
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import NOBODY, Trajectories
 from causal_jax.model.observations import changes, observe
-from causal_jax.model.schema import Scenes, largest_crowd
+from causal_jax.model.schema import Scenes, Variables
 from causal_jax.model.smoothing import slope
 from causal_jax.model.space import nearest, wrap
 from causal_jax.model.support import measures
@@ -31,11 +31,13 @@ def check_ranges(
     tolerated: float = _TOLERATED,
 ) -> None:
     """Names a feature that lies far outside its trained range in too many of `frames [E, T]`."""
-    schema, crowd = model.schema, largest_crowd(data)
+    schema, crowd = model.schema, model.schema.crowd(data)
     episode, step = np.nonzero(frames)
     for scenes in schema.scenes(data, episode, step, len(step) + 1, walls=walls, crowd=crowd):
         seen, here = observe(schema, scenes.window), np.ravel(scenes.window.present[:, -1])
         outside = model.support.outside(schema, seen, walls)[here]
+        if schema.variables:
+            _check_series(schema.variables, outside[:, 0], here, tolerated)
         if outside.any(1).mean() > tolerated:
             worst, features = outside.sum(0).argmax(), schema.modelled
             names = [schema.names[i] for i in features]
@@ -59,6 +61,20 @@ def check_ranges(
                 len(spacing) < _ENOUGH or np.median(spacing) >= model.support.closest / 2,
                 "objects are far closer together than any in training" + _ADVICE,
             )
+
+
+def _check_series(
+    variables: Variables, outside: np.ndarray, here: np.ndarray, tolerated: float
+) -> None:
+    """`outside` is of the rows that are `here [M]`. One series in other units spoils the rest."""
+    place = np.flatnonzero(here) % len(variables.unit)
+    share = np.bincount(place, outside) / np.bincount(place).clip(1)
+    if share.max(initial=0) > tolerated:
+        i = int(share.argmax())
+        low, high = variables.origin[i] + np.array([-1, 1]) * variables.unit[i]
+        name = variables.names[i] if variables.names else i
+        text = f"the series {name!r} lies far outside its trained {low:.6g} to {high:.6g}"
+        require(False, text + _ADVICE)
 
 
 def check_errors(model: Model, results: Sequence[tuple[Scenes, Step]]) -> None:

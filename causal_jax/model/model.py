@@ -10,11 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from causal_jax.data.errors import require
 from causal_jax.data.trajectories import NOBODY, Trajectories
 from causal_jax.model import chains, predictions
 from causal_jax.model.causes import Causes, Weighted
 from causal_jax.model.encoding import Encoding, Nodes, gather
 from causal_jax.model.gated import Gated
+from causal_jax.model.linked import Linked
+from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.networks import OWN_EVENTS
 from causal_jax.model.observations import Observations, changes, observe
 from causal_jax.model.rewards import RewardModel
@@ -57,6 +60,7 @@ class Step(NamedTuple):
       edge_probs: `[B, N, K]`, that each acts on it.
       influence: `[B, N, K]`, how far each moves its forecast.
       action_probs: `[B, N]`, that the action affects it.
+      action_influence: `[B, N, A]`, how far each column of the action moves it. Series only.
       in_range: `[B, N]`, false for a state far outside training.
       reward: `[B]`, or None without rewards.
       posterior: None without an outcome.
@@ -67,6 +71,7 @@ class Step(NamedTuple):
     edge_probs: jax.Array
     influence: jax.Array
     action_probs: jax.Array
+    action_influence: jax.Array | None
     in_range: jax.Array
     reward: jax.Array | None
     posterior: Posterior | None
@@ -96,7 +101,7 @@ class Model:
     schema: Schema
     encoding: Encoding
     support: Support
-    causes: Gated | Smooth
+    causes: Gated | Smooth | Linked | Mechanisms
     reward_model: RewardModel | None = None
     has_edges: bool = True
     config: "DiscoverConfig | None" = None
@@ -128,9 +133,16 @@ class Model:
         seen, scene = observe(self.schema, window), window.types.shape
         nodes = self.encoding.encode(seen, window.walls)
         near = window.candidates if graph is None else graph
-        if near is None:
-            near = self._neighbours(window, seen, nodes, blocked)
-        senders, causes = self._judge(seen, nodes, jnp.asarray(near))
+        require(
+            window.links is not None or not self.has_links,
+            "this model's step needs the window's `links`; `Model.predict` and `control` infer them",
+        )
+        causes: Causes | Weighted
+        if isinstance(self.causes, Mechanisms):
+            senders, causes = self.causes(window, self.schema.unit, near, blocked)
+        else:
+            near = self._neighbours(window, seen, nodes, blocked) if near is None else near
+            senders, causes = self._judge(seen, nodes, jnp.asarray(near), window.links)
         direct = len(senders) if causes.via is None else causes.via.shape[1]
         active = causes.expected
         if (
@@ -172,15 +184,20 @@ class Model:
             influence = (causes.via * influence).max(1).at[:direct].max(influence)
         edge_probs, action_probs = probabilities(causes.logits)
         outside = self.support.outside(self.schema, seen, window.walls).any(1).reshape(scene)
-        rewards = self.reward_model
+        reward, pushes = None, None
+        if isinstance(causes, Weighted):
+            reward, pushes = causes.reward, causes.action_influence
+        if self.reward_model:
+            reward = self.reward_model(nodes, forecast.T, window.present[:, -1])
         return Step(
             change=self._decode(window, seen, nodes, change.T),
             senders=by_object(jnp.where(senders == NOBODY, NOBODY, senders % scene[1])),
             edge_probs=edge_probs,
             influence=by_object(influence),
             action_probs=action_probs,
+            action_influence=None if pushes is None else by_object(pushes),
             in_range=jnp.asarray(~(outside & window.present[:, -1])),
-            reward=rewards(nodes, forecast.T, window.present[:, -1]) if rewards else None,
+            reward=reward,
             posterior=posterior,
         )
 
@@ -210,10 +227,29 @@ class Model:
         """Whether it follows chains of impulses within a step."""
         return isinstance(self.causes, Gated) and self.causes.units is not None
 
+    @property
+    def has_links(self) -> bool:
+        """Whether a step depends on links that only the episode shows."""
+        causes = self.causes
+        return isinstance(causes, Linked) or (isinstance(causes, Mechanisms) and causes.switches)
+
+    @property
+    def has_rewards(self) -> bool:
+        return self.mean_reward is not None
+
+    @property
+    def mean_reward(self) -> float | None:
+        """In training. None if the data had no rewards."""
+        if isinstance(self.causes, Mechanisms) and self.causes.has_reward:
+            return float(self.causes.rewards[0])
+        return self.reward_model.centre if self.reward_model else None
+
     def count_candidates(self, crowd: int) -> int:
         """How many others each object is shown, in frames of so many."""
         others = max(1, crowd - 1)
-        if not self.schema.layout.position:
+        if isinstance(self.causes, Linked) or not (
+            self.schema.layout.position or self.schema.variables
+        ):
             return others
         return min(others, self.causes.candidates + chains.FURTHER_CANDIDATES * self.chains)
 
@@ -232,9 +268,10 @@ class Model:
         return nearest_on_device(points, allowed, self.count_candidates(count), period)
 
     def _judge(
-        self, seen: Observations, nodes: Nodes, near: jax.Array
+        self, seen: Observations, nodes: Nodes, near: jax.Array, links: Array | None
     ) -> tuple[jax.Array, Causes | Weighted]:
         """The senders `[K, M]` as rows, less those that cannot act, and all causes."""
+        assert not isinstance(self.causes, Mechanisms)
         size, count, width = near.shape
         rows, ready = jnp.arange(size * count), jnp.asarray(seen.ready)
         near = near.reshape(-1, width)
@@ -246,7 +283,12 @@ class Model:
         distance = jnp.sqrt(jnp.square(offset).sum(0)) * self.encoding.length
         senders = jnp.where(batch.valid & (distance <= self.support.reach), senders.T, NOBODY)
         direct = senders[: self.causes.candidates if self.chains else None]
-        return senders, self.causes(gather(nodes, rows, direct.T, period, count), senders)
+        batch = gather(nodes, rows, direct.T, period, count)
+        if links is not None:
+            batch = batch.replace(
+                links=jnp.moveaxis(links[rows // count, direct % count, rows % count], -1, 0)
+            )
+        return senders, self.causes(batch, senders)
 
     def _probabilities(
         self, causes: Causes | Weighted, logits: jax.Array, senders: jax.Array, direct: int
@@ -268,7 +310,8 @@ class Model:
         """From an encoded `change [M, D]` to `Step.change`."""
         schema, last = self.schema, jnp.asarray(window.states[:, -1])
         moved = self.encoding.decode_change(nodes, change) + seen.correction
-        moved = (moved / schema.space.scale).reshape(*last.shape[:2], -1).astype(last.dtype)
+        moved = (moved / schema.space.scale).reshape(*last.shape[:2], -1) * schema.unit
+        moved = moved.astype(last.dtype)
         result = jnp.zeros_like(last).at[..., schema.modelled].set(moved)
         if schema.derived:
             columns, axes = np.array(schema.derived), np.array(schema.layout.position)

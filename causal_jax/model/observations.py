@@ -45,7 +45,7 @@ class Observations(NamedTuple):
 def observe(schema: Schema, window: Window) -> Observations:
     xp, layout, space = namespace(window.states), schema.layout, schema.space
     size, frames, count = window.present.shape
-    paths = space.unwrap(window.states[..., schema.modelled], anchor=frames - 1)
+    paths = space.unwrap(window.states[..., schema.modelled] / schema.unit, anchor=frames - 1)
     states = paths.swapaxes(0, 1).reshape(frames, size * count, -1)
     present = window.present.swapaxes(0, 1).reshape(frames, -1)
     recent = slice(-schema.filter.frames, None)
@@ -93,7 +93,7 @@ def changes(
     """From `seen.state` to each later frame, `[M, H, D]`, and `[M, H]`, where that is recorded."""
     xp, (size, ahead, count) = namespace(outcome.states), outcome.present.shape
     states = xp.concatenate([window.states[:, -1:], outcome.states], 1)[..., schema.modelled]
-    later = schema.space.unwrap(states, anchor=0)[:, 1:].swapaxes(1, 2)
+    later = schema.space.unwrap(states / schema.unit, anchor=0)[:, 1:].swapaxes(1, 2)
     unbroken = (xp.cumsum(~outcome.present, 1) == 0) & window.present[:, -1:]
     unbroken = unbroken.swapaxes(1, 2).reshape(size * count, ahead)
     moved = later.reshape(size * count, ahead, -1) - seen.state[:, None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,10 +12,12 @@ import numpy as np
 
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import NOBODY, Trajectories, require_room
-from causal_jax.model import mismatch
+from causal_jax.model import links, mismatch, regimes
 from causal_jax.model.gated import Gated
+from causal_jax.model.linked import Linked
+from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.observations import observe
-from causal_jax.model.schema import Outcome, Scenes, Window, largest_crowd
+from causal_jax.model.schema import Outcome, Scenes, Window
 from causal_jax.model.space import nearest
 from causal_jax.training.devices import map_on_cores
 
@@ -24,21 +27,26 @@ if TYPE_CHECKING:
 _PAIRS_AT_ONCE = 2**14
 _LEAN_FROM = 2**20  # Object-steps, from which it pays to compile code that gives g alone.
 _CHECKED_OBJECTS = 20_000
+_LINKS_AT_ONCE = 2**20  # Pairs, each for one step.
 
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """Only `edge_posteriors` sees beyond step t. All are zero where an object is absent.
+    """Only `edge_posteriors` and `links` see beyond step t. All are zero where an object is absent.
 
     Attributes:
       edge_probs: `[E, T, N, N]`, g. Row is the cause, and the diagonal is one.
-      edge_posteriors: `[E, T, N, N]`, the same after seeing frame t+1.
+      edge_posteriors: `[E, T, N, N]`, the same after seeing frame t+1 or, for lasting links, the
+        whole episode.
       next_states: `[E, T, N, D]`, f under the edges that g gives 0.5 or more.
       action_probs: `[E, T, N]`, that the action affects each object. None without actions.
       rewards: `[E, T]`. None without rewards.
       influence: `[E, T, N, N]`, how far the cause moves the effect's forecast, in units of the
         spread that the effect's own past leaves. The diagonal is zero.
       in_range: `[E, T, N]`, false where a state is far outside training or was set aside.
+      links: `[E, N, N, K]`, the probability of each kind of lasting link, given the whole episode
+        and averaged over it. Kind 0 is no link. None unless the model has lasting links.
+      action_influence: `[E, T, A, N]`, like `influence`. None unless it has series and actions.
     """
 
     edge_probs: np.ndarray
@@ -48,6 +56,8 @@ class Prediction:
     rewards: np.ndarray | None
     influence: np.ndarray
     in_range: np.ndarray
+    links: np.ndarray | None = None
+    action_influence: np.ndarray | None = None
 
 
 class Edges(NamedTuple):
@@ -72,8 +82,12 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
     probs[..., range(count), range(count)] = posteriors[..., range(count), range(count)] = present
     states, in_range = _last_states(data), np.zeros(shape, bool)
     actions = np.zeros(shape, np.float32) if model.schema.actions else None
-    rewards = np.zeros(shape[:2], np.float32) if model.reward_model else None
-    for scenes, step in steps(model, prepare(model, data, extrapolate)):
+    rewards = np.zeros(shape[:2], np.float32) if model.has_rewards else None
+    pushes = None
+    if isinstance(model.causes, Mechanisms) and model.schema.actions:
+        pushes = np.zeros((*shape, model.causes.actions), np.float32)
+    data = prepare(model, data, extrapolate)
+    for scenes, step in steps(model, data):
         assert step.posterior is not None
         listed = np.asarray(step.senders != NOBODY)
         at, here = object_index(scenes)
@@ -84,9 +98,17 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
         in_range[at] = step.in_range[here]
         if actions is not None:
             actions[at] = step.action_probs[here]
+        if pushes is not None and step.action_influence is not None:
+            pushes[at] = step.action_influence[here]
         if rewards is not None:
             rewards[scenes.episode, scenes.step] = step.reward
-    return Prediction(probs, posteriors, states, actions, rewards, influence, in_range)
+    kinds = None
+    if isinstance(model.causes, Linked):
+        kinds = links.find_kinds(model, data, np.arange(len(probs)), walls(model, data))
+    pushes = None if pushes is None else pushes.swapaxes(2, 3)
+    return Prediction(
+        probs, posteriors, states, actions, rewards, influence, in_range, kinds, pushes
+    )
 
 
 def edge_list(
@@ -113,8 +135,8 @@ def next_states(
     graphs = np.asarray(data.replace(graphs=graphs).graphs) & ~np.eye(data.num_objects, dtype=bool)
     states, data = _last_states(data), prepare(model, data, extrapolate=True)
     if not extrapolate:
-        mismatch.check_ranges(model, data, _sample(data), walls(model, data))
-    crowd = largest_crowd(data)
+        mismatch.check_ranges(model, data, _sample(model, data), walls(model, data))
+    crowd = model.schema.crowd(data)
     width = max(model.count_candidates(crowd), min(graphs.sum(2).max(), crowd - 1))
     for scenes in _scenes(model, data, None):
         # Parents first, and nearest first among them.
@@ -131,9 +153,12 @@ def next_states(
 
 
 def steps(
-    model: Model, data: Trajectories, frames: np.ndarray | None = None
+    model: Model, data: Trajectories, frames: np.ndarray | None = None, *, past: bool = True
 ) -> Iterator[tuple[Scenes, Step]]:
-    """Streams the steps from `frames [E, T]`, or from all, with their posteriors."""
+    """Streams the steps from `frames [E, T]`, or from all, with their posteriors.
+
+    Any lasting links are inferred from the `past` of each step, or else from the whole episode.
+    """
 
     def run(scenes: Scenes) -> tuple[Scenes, Step]:
         step = _run(model, _with_candidates(model, data, scenes))
@@ -145,7 +170,7 @@ def steps(
             step = step._replace(change=again.change, reward=again.reward, posterior=posterior)
         return scenes, step
 
-    return map_on_cores(run, _scenes(model, data, frames))
+    return map_on_cores(run, _scenes(model, data, frames, past))
 
 
 def prepare(model: Model, data: Trajectories, extrapolate: bool) -> Trajectories:
@@ -158,7 +183,7 @@ def prepare(model: Model, data: Trajectories, extrapolate: bool) -> Trajectories
 
 def check(model: Model, data: Trajectories) -> None:
     """Raises, and names the cause, if a sample shows that `data` is not of the model's world."""
-    frames = _sample(data)
+    frames = _sample(model, data)
     if frames.any():
         episodes = np.flatnonzero(frames.any(1))
         some = data.replace(present=data.presence & np.any(frames[..., None], 1, keepdims=True))
@@ -166,7 +191,16 @@ def check(model: Model, data: Trajectories) -> None:
         # People pad an episode with any last frame, to get a forecast from the one before.
         frames[episodes, data.num_steps - 1 - data.live[episodes, ::-1].argmax(1)] = False
         some = model.schema.clean(some)[0]
-        mismatch.check_errors(model, list(steps(model, some, frames)))
+        mismatch.check_errors(model, list(steps(model, some, frames, past=False)))
+
+
+def follow(model: Model, data: Trajectories, episodes: np.ndarray, past: bool) -> np.ndarray:
+    """`[E, T, cause, effect, 3]`, the `Window.links` of each step of `episodes [E]`.
+
+    Without `past`, all three entries are given the whole episode.
+    """
+    infer = links.follow if isinstance(model.causes, Linked) else regimes.follow
+    return infer(model, data, episodes, walls(model, data), past)
 
 
 def walls(model: Model, data: Trajectories) -> np.ndarray:
@@ -196,19 +230,34 @@ def _last_states(data: Trajectories) -> np.ndarray:
     return np.where(data.presence[:, :-1, :, None], data.states[:, :-1], 0)
 
 
-def _sample(data: Trajectories) -> np.ndarray:
+def _sample(model: Model, data: Trajectories) -> np.ndarray:
     """`[E, T]`, frames spread evenly over the data."""
-    live = np.flatnonzero(data.live)
+    live, most = np.flatnonzero(data.live), max(3, _CHECKED_OBJECTS // model.schema.crowd(data))
+    if model.has_links:  # Each episode that is touched must be read whole.
+        live = live[:most]
     frames = np.zeros((data.num_episodes, data.num_steps), bool)
-    frames.flat[live[:: 1 + len(live) // max(3, _CHECKED_OBJECTS // largest_crowd(data))]] = True
+    frames.flat[live[:: 1 + len(live) // most]] = True
     return frames
 
 
-def _scenes(model: Model, data: Trajectories, frames: np.ndarray | None) -> Iterator[Scenes]:
-    crowd, seen = largest_crowd(data), data.presence[:, :-1].any(-1)
-    episode, step = np.nonzero(seen if frames is None else seen & frames)
+def _scenes(
+    model: Model, data: Trajectories, frames: np.ndarray | None, past: bool = True
+) -> Iterator[Scenes]:
+    crowd, seen = model.schema.crowd(data), data.presence[:, :-1].any(-1)
+    chosen, arena = seen if frames is None else seen & frames, walls(model, data)
     size = _count_frames(model, crowd)
-    return model.schema.scenes(data, episode, step, size, walls=walls(model, data), crowd=crowd)
+    cut = functools.partial(model.schema.scenes, data, size=size, walls=arena, crowd=crowd)
+    if not model.has_links:
+        yield from cut(*np.nonzero(chosen))
+        return
+    episodes = np.flatnonzero(chosen.any(1))
+    stride = max(1, _LINKS_AT_ONCE // (data.num_steps * crowd**2))
+    for first in range(0, len(episodes), stride):
+        group = episodes[first : first + stride]
+        found, (index, step) = follow(model, data, group, past), np.nonzero(chosen[group])
+        for scenes in cut(group[index], step):
+            known = found[np.searchsorted(group, scenes.episode), scenes.step]
+            yield scenes._replace(window=scenes.window._replace(links=known))
 
 
 def _count_frames(model: Model, crowd: int) -> int:
@@ -219,6 +268,8 @@ def _with_candidates(
     model: Model, data: Trajectories, scenes: Scenes, count: int | None = None
 ) -> Scenes:
     schema, scene = model.schema, scenes.places.shape
+    if schema.variables and not count:  # Each series has its own fixed candidates.
+        return scenes
     seen = observe(schema, scenes.window)
     points = np.asarray(seen.state[:, np.array(schema.layout.position, int)])
     points, ready = points.reshape(*scene, points.shape[1]), np.reshape(seen.ready, scene)

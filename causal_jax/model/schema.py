@@ -30,6 +30,8 @@ class Window(NamedTuple):
       walls: `[2, P]`, where positions stop, in common units.
       candidates: `[B, N, K]`, the objects that may act on each, nearest first and padded with
         `NOBODY`. If None, a step looks for them itself.
+      links: `[B, cause, effect, 3]`, for a model with lasting links: the probability of a link, its
+        strength if there is one, and its probability given the whole episode.
     """
 
     states: Array
@@ -38,6 +40,7 @@ class Window(NamedTuple):
     action: Array
     walls: Array
     candidates: Array | None = None
+    links: Array | None = None
 
 
 class Outcome(NamedTuple):
@@ -57,6 +60,14 @@ class Scenes(NamedTuple):
     places: np.ndarray  # [B, N], each object's index in the recording
 
 
+class Variables(struct.PyTreeNode):
+    """N series. Each has its own `origin` and `unit`, which take its trained range to -1 and 1."""
+
+    origin: np.ndarray
+    unit: np.ndarray
+    names: tuple[str, ...] | None = struct.field(pytree_node=False)
+
+
 class Schema(struct.PyTreeNode):
     """The columns that a model was trained on.
 
@@ -73,6 +84,8 @@ class Schema(struct.PyTreeNode):
         is the forecast displacement.
       ignored: speeds and headings that hold it too. Their forecast is that they stay the same.
       warmup: the frames for which an object must have been seen before it gets or gives an edge.
+      packed: whether a scene holds only the objects that are present. If not, each keeps its place.
+      variables: None unless the data is series.
     """
 
     origin: np.ndarray
@@ -87,6 +100,8 @@ class Schema(struct.PyTreeNode):
     derived: tuple[int, ...] = struct.field(pytree_node=False, default=())
     ignored: tuple[int, ...] = struct.field(pytree_node=False, default=())
     warmup: int = struct.field(pytree_node=False, default=0)
+    packed: bool = struct.field(pytree_node=False, default=True)
+    variables: Variables | None = None
 
     @property
     def layout(self) -> Layout:
@@ -117,6 +132,44 @@ class Schema(struct.PyTreeNode):
         """W, how many frames a step depends on."""
         return max(self.filter.frames, self.history + 1, self.lookback + 1)
 
+    @property
+    def series(self) -> list[str]:
+        """The names of the N series, if any. Unnamed ones go by their index."""
+        if self.variables is None:
+            return []
+        return list(self.variables.names or map(str, range(len(self.variables.unit))))
+
+    @property
+    def offset(self) -> np.ndarray:
+        """What a window's states are less: the origin `[D]`, or `[N, 1]` for series."""
+        return self.origin if self.variables is None else self.variables.origin[:, None]
+
+    @property
+    def unit(self) -> np.ndarray | float:
+        """What they are then divided by: `[N, 1]` for series, and otherwise one."""
+        return 1.0 if self.variables is None else self.variables.unit[:, None]
+
+    def crowd(self, data: Trajectories) -> int:
+        """N in the scenes of `data`."""
+        return largest_crowd(data) if self.packed else max(2, data.num_objects)
+
+    def places(self, data: Trajectories) -> np.ndarray:
+        """`[N]`, where each of the model's series is in `data`. Raises unless it has just those."""
+        assert self.variables is not None
+        size, ours, theirs = len(self.variables.unit), self.variables.names, data.object_names
+        require(
+            size == data.num_objects,
+            f"the model was trained on {size} series, but the data has {data.num_objects}",
+        )
+        if not ours or not theirs:
+            return np.arange(size)
+        found = {fold(name): i for i, name in enumerate(theirs)}
+        found |= {name: i for i, name in enumerate(theirs)}
+        places = [found.get(name, found.get(fold(name), NOBODY)) for name in ours]
+        missing = [name for name, place in zip(ours, places, strict=True) if place == NOBODY]
+        require(not missing, f"the data lacks the model's series {missing[:8]}")
+        return np.array(places)
+
     def columns(self, data: Trajectories) -> np.ndarray:
         """Where each of the model's features is in `data`. Raises unless the model can read it."""
         size, found = len(self.origin), data.states.shape[-1]
@@ -134,7 +187,9 @@ class Schema(struct.PyTreeNode):
             f"the model was trained on {self.actions} action columns, but the data has {actions}",
         )
         require(
-            self.layout.position or data.num_objects <= MAX_OBJECTS_WITHOUT_POSITION,
+            self.layout.position
+            or self.variables
+            or data.num_objects <= MAX_OBJECTS_WITHOUT_POSITION,
             f"without positions every pair is a candidate, and {data.num_objects} objects are over "
             f"the limit of {MAX_OBJECTS_WITHOUT_POSITION}; name the position columns",
         )
@@ -213,13 +268,16 @@ class Schema(struct.PyTreeNode):
         columns, types, width = self.columns(data), self.types(data), self.window
         for start in range(0, len(step), size):
             e, t = episode[start : start + size, None], step[start : start + size, None]
-            order = np.argsort(~data.presence[e[:, 0], t[:, 0]], axis=1, kind="stable")
+            absent = ~data.presence[e[:, 0], t[:, 0]] & self.packed
+            order = np.argsort(absent, axis=1, kind="stable")
             places = order[:, np.arange(crowd).clip(max=data.num_objects - 1)]
+            if self.variables:
+                places = self.places(data)[places]
             time = t + np.arange(1 - width, ahead + 1)
             at = e[..., None], time.clip(0, data.num_steps)[..., None], places[:, None]
             present = data.presence[at] & ((time >= 0) & (time <= data.num_steps))[..., None]
             present &= np.arange(crowd) < data.num_objects
-            states = (data.states[at][..., columns] - self.origin).astype(np.float32)
+            states = (data.states[at][..., columns] - self.offset).astype(np.float32)
             states[~present] = 0
             action = np.zeros((*places.shape, self.actions), np.float32)
             if data.actions is not None:

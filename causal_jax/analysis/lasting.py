@@ -1,0 +1,132 @@
+"""Whether the data has lasting links: what a pair did early in a stretch must hold later in it."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.analysis.company import Estimate
+from causal_jax.analysis.verdict import Finding, Verdict
+from causal_jax.learn import linked
+from causal_jax.learn.run import Run
+from causal_jax.model import kinds, predictions
+from causal_jax.model.linked import Episodes, Linked
+from causal_jax.model.space import wrap
+
+_SCREENED_PAIRS, _LEAST_LIKENESS = 200_000, 0.1  # The latter is a correlation.
+_SIGMAS = 4.0
+_LEAST_GAIN, _CLEAR_GAIN = 0.03, 0.35  # In nats a number. The latter halves the squared error.
+_RINGS = 8
+_CHECKED_OBJECTS = 10_000
+
+
+def discover_links(run: Run) -> Finding | None:
+    """A model of lasting links with its verdict and figures, or None if the data shows none."""
+    # With randomness of its own, a trial that fails changes nothing that follows.
+    run = dataclasses.replace(run, rng=run.rng.spawn(1)[0])
+    data = linked.read_stretches(run)
+    if data is None:
+        return None
+    assert isinstance(data.model.causes, Linked)
+    if data.model.schema.layout.position and not _pairs_differ(data.model.causes, data.train):
+        return None
+    trial = linked.try_links(run, data)
+    gains = _gains(trial, data.held_out)
+    alike, company = gains["alike_pairs"], gains["other_times"]
+    # Pairs must differ by more than all of them share, or the state may well tell the rest.
+    wanted = np.clip(gains["no_edges"].value - alike.value, _LEAST_GAIN, _CLEAR_GAIN)
+    if min(alike.sigmas, company.sigmas) < _SIGMAS or min(alike.value, company.value) < wanted:
+        return None
+    model = linked.fit_links(run, data, trial)
+    reason = (
+        "The objects interact through lasting links: what a pair did in the first half of a "
+        "held-out stretch predicts the second half better than the same does for other company, "
+        f"by {company.value:.2g} nats a number, or {company.sigmas:.1f} standard errors."
+    )
+    figures: dict[str, object] = {f"gain_over_{name}": x._asdict() for name, x in gains.items()}
+    errors = np.zeros(2)
+    for file, frames in enumerate(run.corpus.tests(_CHECKED_OBJECTS)):
+        for _, step in predictions.steps(model, run.corpus.cleaned(file), frames, past=False):
+            assert step.posterior is not None
+            known = step.posterior.known
+            errors += np.square([step.posterior.error[known], step.posterior.change[known]]).sum((1, 2))
+    figures["relative_errors"] = {"model": (share := float(errors[0] / (errors[1] or 1)))}
+    model = model.replace(support=model.support.replace(error=share))
+    return Finding(model, Verdict("interaction", reason, True), figures, {})
+
+
+def _pairs_differ(causes: Linked, data: Episodes) -> bool:
+    """Whether, beyond what distance and attributes explain, a pair pulls alike in both halves.
+
+    It is quick, and spares most recordings the trial.
+    """
+    count, steps, total = data.known.shape
+    data = linked.take(data, np.arange(min(total, 4 + _SCREENED_PAIRS // (steps * count**2))))
+    axes, position = causes.shape.axes, np.asarray(data.nodes.position)
+    offset = wrap(position[:, :, None] - position[:, None], causes.period.reshape(-1, 1, 1, 1, 1))
+    distance = np.linalg.norm(offset, axis=0)
+    valid = data.ready[:, None] & data.known & (distance > 0)
+    if not valid.any():
+        return False
+    normal = valid * offset / (distance + 1e-9)
+    velocity = valid * (data.nodes.velocity[:, :, None] - data.nodes.velocity[:, None])
+    push = data.known * data.change[(causes.shape.vectors - 1) * axes :][:axes]
+    push = push.clip(*np.quantile(push, [0.002, 0.998]))
+
+    knots = np.quantile(distance[valid], np.linspace(0, 1, _RINGS) ** 2)
+    rings = [np.interp(distance, knots, row) for row in np.eye(_RINGS)]
+    terms = [(ring * vector).sum(1) for ring in rings for vector in (normal, velocity)]
+    terms += [data.nodes.velocity, data.nodes.place]
+    x = np.stack([(data.known * term).ravel() for term in terms], 1)
+    left = push - (x @ np.linalg.lstsq(x, push.ravel(), rcond=1e-4)[0]).reshape(push.shape)
+
+    # A taper lets a sensor's errors cancel.
+    half = steps // 2
+    taper = np.hanning(half + 2)[1:-1, None]
+    nearest = distance == np.where(valid, distance, np.inf).min(0)
+    for vector in (normal, velocity, nearest * normal):
+        along = (vector * left[:, None]).sum(0)[:, :, : 2 * half].reshape(count**2, 2, half, -1)
+        first, second = (along * taper).sum(2).swapaxes(0, 1).reshape(2, -1)
+        signs = np.sign(first * second)
+        pairs = np.count_nonzero(signs)
+        if signs.sum() > max(_LEAST_LIKENESS * pairs, _SIGMAS * pairs**0.5):
+            return True
+    return False
+
+
+def _gains(causes: Linked, data: Episodes) -> dict[str, Estimate]:
+    """On the later half of each stretch, of links that were inferred from the earlier half."""
+    fits, counts = linked.map_stretches(functools.partial(_foretell, causes), data)
+    real, *others = fits[counts > 0].T.astype(float)
+    gains = {}
+    for name, other in zip(("alike_pairs", "no_edges", "other_times"), others, strict=True):
+        gain = real - other
+        gains[name] = Estimate(0, 0)
+        if len(gain) > 4:  # Twice the variance, since the two ends of a link are not independent.
+            gains[name] = Estimate(float(gain.mean()), float(gain.std() * (2 / len(gain)) ** 0.5))
+    return gains
+
+
+@jax.jit
+def _foretell(causes: Linked, episodes: Episodes) -> tuple[jax.Array, jax.Array]:
+    """`[B, N, 4]`, the fit under those links, equal ones, none, and those of other company.
+
+    Also `[B, N]`, how many numbers were scored.
+    """
+    steps = episodes.known.shape[1]
+
+    def fits(shift: jax.Array) -> jax.Array:
+        company = jax.tree.map(lambda x: jnp.roll(x, shift, -1), episodes)
+        found = causes.terms(episodes, company).equations()
+        early, late = (jax.tree.map(lambda x, at=at: x[:, :, at], found) for at in halves)
+        strength = kinds.infer(early, causes.kinds, rounds=4).sample[:, :, None]
+        equal = jnp.average(strength, weights=(early.messages != 0).any((2, 3), keepdims=True) + 1e-9)
+        options = jnp.stack([strength, equal + 0 * strength, 0 * strength])
+        return jnp.log1p(jnp.square(late.changes - (options * late.messages).sum(-1))).sum((3, 4))
+
+    halves = slice(steps // 2), slice(steps // 2, None)
+    real, other = jax.lax.map(fits, jnp.arange(2))
+    counts = (episodes.known[:, halves[1]].sum(1) * causes.receives.sum()).T
+    return jnp.stack([*real, other[0]], -1) / -(2 * counts[..., None] + 1e-9), counts

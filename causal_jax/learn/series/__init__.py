@@ -1,0 +1,1 @@
+"""How the mechanisms of series are fitted."""

@@ -1,0 +1,196 @@
+"""The graph among series: lagged links, and apart from them the links within a step."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from causal_jax.learn.series import clock, parents, stepwise
+from causal_jax.learn.series.parents import Regression, Term
+from causal_jax.learn.series.table import Table
+from causal_jax.model.mechanisms import curves
+
+_COPY = 1 - 1e-6  # The correlation between a series and its duplicate.
+_TIED, _ASYMMETRIC = 3.0, 5.0  # Standard errors.
+_PARTNERS = 4  # Series of the same step, beside which an effect's lagged links are tested again.
+_MOST_UNCONFIRMED = 0.49
+_CLEAR_SIGN = 0.5  # The correlation of a cause with what it brings about.
+
+
+class Link(NamedTuple):
+    """`lags` has the strongest first. `sign` is zero if the effect both rises and falls."""
+
+    cause: int
+    effect: int
+    evidence: float
+    lags: list[int]
+    sign: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """What the training rows say about N series.
+
+    Attributes:
+      terms, own: for each effect, all that it reads, and what it would read of itself alone.
+      links: from sources to effects.
+      chances, sizes: `[cause, effect]`, the probability of each link that did not pass, and the
+        influence that it would have.
+      same_step: `[N, N]`, the correlation of two series' errors, where they are linked.
+      duplicates: the original of each series that only repeats another.
+      seasons: the period of each, in steps.
+      clocked: whether trends and seasons explain much of some series.
+    """
+
+    terms: list[list[Term]]
+    own: list[list[Term]]
+    links: list[Link]
+    chances: np.ndarray
+    sizes: np.ndarray
+    same_step: np.ndarray
+    duplicates: dict[int, int]
+    seasons: list[float]
+    clocked: bool
+
+
+def find_graph(table: Table) -> Graph:
+    train, count, threshold = table.train, table.count, parents.threshold(table)
+    duplicates = _find_duplicates(table)
+    usable = np.isfinite(table.sources.spread)
+    usable[list(duplicates)] = False
+    seasons = clock.find_seasons(train.effects[:, :count] * usable[:count], train.episode, train.step)
+    basis = clock.clock_basis(train.episode, train.step, seasons)
+    sources = np.arange(len(usable))
+    regressions = [
+        Regression(table, i, basis, usable & (sources != duplicates.get(i, -1)))
+        for i in range(train.effects.shape[1])
+    ]
+    alone = np.column_stack([x.alone for x in regressions[:count]]) * usable[:count]
+    news = _lagged(table, alone)
+    terms = [
+        x.confirm(found)[0]
+        for x, found in zip(regressions, parents.find_terms(regressions, news), strict=True)
+    ]
+    errors = np.column_stack([regressions[i].errors(terms[i]) for i in range(count)]) * usable[:count]
+    same_step, partners = _link_within_step(errors, threshold)
+
+    # `[W, cause, effect]`: how the news of each series goes with that of each other.
+    size, lagged = (
+        x.reshape(-1, count, count) for x in stepwise.correlations(news[:, table.actions :], alone)
+    )
+    together = stepwise.correlations(alone, alone)[1]
+    after = np.where(train.known[:, :count], table.latest(train) + train.effects[:, :count], np.nan)
+    links = []
+    for j, regression in enumerate(regressions):
+        terms[j], evidence = regression.confirm(terms[j])
+        if j < count and evidence:
+            # A cause within the step leaves a trace in its own past, and so does a hidden driver.
+            beside = np.hstack([*curves(after[:, partners[j]])[1:4]])
+            kept = regression.confirm(terms[j], beside)[1] if beside.size else evidence
+            echoes = {
+                i
+                for i in evidence
+                if i < count and (i not in kept or _is_echo(lagged, together, i, j, evidence[i]))
+            }
+            terms[j] = [term for term in terms[j] if not regression.causes(term) & echoes]
+            evidence = {i: value for i, value in evidence.items() if i not in echoes}
+        links += [_describe(regression, terms[j], i, value) for i, value in evidence.items()]
+
+    # A forecast has no clock, so its own past must stand in for one.
+    level = np.full((len(alone), 1), len(alone) ** -0.5)
+    plain = [dataclasses.replace(x, clock=level) for x in regressions]
+    left = np.array([[np.square(x.alone).sum() for x in each] for each in (regressions, plain)])
+    chance = 1 - (basis.shape[1] + threshold + 3 * basis.shape[1] ** 0.5) / len(alone)
+    statistic = (lagged**2 - 2 * np.log(np.arange(1, len(lagged) + 1))[:, None, None])
+    chances = special.expit((statistic.max(0) - threshold) / 2).clip(max=_MOST_UNCONFIRMED)
+    return Graph(
+        terms=[list(dict.fromkeys(found + x.own)) for found, x in zip(terms, plain, strict=True)],
+        own=[x.own for x in plain],
+        links=links,
+        chances=chances * _direction(alone, together) * ~np.eye(count, dtype=bool),
+        sizes=abs(np.take_along_axis(size, statistic.argmax(0)[None], 0)[0]),
+        same_step=same_step,
+        duplicates=duplicates,
+        seasons=[2 * np.pi / frequency for frequency in seasons],
+        clocked=bool((left[0] < chance * left[1]).any()),
+    )
+
+
+def _find_duplicates(table: Table) -> dict[int, int]:
+    """A copy may have other units and other gaps."""
+    known = table.train.known[:, : table.count].astype(float)
+    alike = np.ones((table.count, table.count), bool)
+    for x in (table.latest(table.train) * known, table.train.effects[:, : table.count]):
+        shared, sums = np.maximum(known.T @ known, 1), x.T @ known
+        spread = np.square(x).T @ known - sums**2 / shared
+        alike &= (x.T @ x - sums * sums.T / shared) ** 2 > _COPY * spread * spread.T + 1e-6
+    alike = np.triu(alike & (shared > 10), 1)
+    return {int(i): int(alike[:, i].argmax()) for i in np.flatnonzero(alike.any(0))}
+
+
+def _lagged(table: Table, errors: np.ndarray) -> np.ndarray:
+    """The variables' `errors [R, N]` in the layout of the slots, and zero where they are unknown."""
+    train, parts = table.train, [table.train.slots[:, : table.actions]]
+    for lag in range(1, table.schema.window + 1):
+        follows = (np.roll(train.episode, lag) == train.episode) & (
+            np.roll(train.step, lag) == train.step - lag
+        )
+        parts.append(np.roll(errors, lag, 0) * follows[:, None])
+    return np.hstack(parts, dtype=np.float32)
+
+
+def _link_within_step(errors: np.ndarray, threshold: float) -> tuple[np.ndarray, list[list[int]]]:
+    """`Graph.same_step` from `errors [R, N]`, and each series' closest partners.
+
+    Two series are linked if each one's error needs the other's, beside those of all the rest.
+    """
+    count, scaled = errors.shape[1], errors / (errors.std(0) + 1e-9)
+    correlation, straight = stepwise.correlations(errors, errors)
+    squares = np.square(scaled.clip(-4, 4))
+    bent = stepwise.correlations((squares - squares.mean(0)) * (errors != 0), errors)[1]
+    strength = np.maximum(straight**2, np.maximum(bent**2, bent.T**2) / 2) * ~np.eye(count, dtype=bool)
+    needed = np.zeros((count, count), bool)
+    for j in np.flatnonzero((strength > threshold).any(0)):
+        near = np.flatnonzero(strength[:, j] > threshold)
+        x = np.hstack([scaled[:, near], squares[:, near] - squares[:, near].mean(0)])
+        cost = np.full(x.shape[1], threshold)
+        needed[np.tile(near, 2)[stepwise.stepwise(x, errors[:, j], lambda _, c=cost: c, [])], j] = True
+    linked = (needed & needed.T) | ((needed | needed.T) & (straight**2 < threshold))
+    order = np.argsort(-strength * linked, 1)[:, :_PARTNERS]
+    return correlation * linked, [[i for i in row if linked[j, i]] for j, row in enumerate(order)]
+
+
+def _is_echo(lagged: np.ndarray, together: np.ndarray, i: int, j: int, evidence: float) -> bool:
+    """Whether i leads j no more than j leads i, and no more than the two move together."""
+    lag = abs(lagged[:, i, j]).argmax()
+    forward, backward, within = lagged[lag, i, j], lagged[lag, j, i], abs(together[i, j])
+    alike = abs(forward - backward) < max(_ASYMMETRIC, abs(forward) / 2)
+    return bool(alike and within > _TIED and evidence**0.5 < min(within + 2, 2 * abs(forward) + 2))
+
+
+def _direction(errors: np.ndarray, together: np.ndarray) -> np.ndarray:
+    """`[cause, effect]`, the odds on a direction as a probability, for series that move together.
+
+    An effect adds noise to its cause, and so is less skewed (Hyvärinen and Smith, 2013). Gaussian
+    errors give a half.
+    """
+    x = (errors / (errors.std(0) + 1e-9)).clip(-4, 4)
+    x = x * np.sign((x**3).sum(0))
+    moment, square = np.square(x).T @ x, (x**4).T @ x**2
+    spread = np.sqrt(abs(square + square.T - 2 * np.sign(x.T @ x) * ((x**3).T @ x**3))) + 1e-9
+    sigmas = np.sign(x.T @ x) * (moment - moment.T) / spread
+    return np.where(abs(together) > _TIED, special.ndtr(sigmas), 0.5)
+
+
+def _describe(regression: Regression, terms: list[Term], cause: int, evidence: float) -> Link:
+    table = regression.table
+    slots = sorted({s for term in terms for s in term.slots if table.source[s] == cause})
+    groups = [[term for term in terms if slot in term.slots] for slot in slots]
+    if len(slots) > 1:
+        slots = [slots[i] for i in np.argsort(regression.evidence(terms, groups))[::-1]]
+    x = regression.beyond_clock(parents.columns(table.train.slots, [*terms, Term(slots[0])]))
+    weights = stepwise.fit(x[:, :-1], regression.y) * [slots[0] in term.slots for term in terms]
+    slope = stepwise.correlations(x[:, :-1] @ weights[:, None], x[:, -1:])[0].item()
+    sign = int(np.sign(slope) * (abs(slope) > _CLEAR_SIGN))
+    return Link(cause, regression.effect, evidence, table.lag[slots].tolist(), sign)
