@@ -57,6 +57,11 @@ class HeldOut:
     corpus: Corpus
     table: Table
 
+    @property
+    def causes(self) -> Gated | Smooth:
+        assert isinstance(self.model.causes, Gated | Smooth)
+        return self.model.causes
+
     @functools.cached_property
     def rows(self) -> np.ndarray:
         """`[R]`, those with a recorded step."""
@@ -184,7 +189,7 @@ class HeldOut:
 
     @functools.cached_property
     def _real(self) -> np.ndarray:
-        return self.log_likelihood(self.model.causes, self.table)
+        return self.log_likelihood(self.causes, self.table)
 
     @functools.cached_property
     def _live(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -233,7 +238,7 @@ class HeldOut:
             nodes=concatenate([table.nodes, other.nodes]),
             senders=np.where(senders == NOBODY, NOBODY, senders + len(senders)),
         )
-        return self.log_likelihood(self.model.causes, within_reach(self.model, both))
+        return self.log_likelihood(self.causes, within_reach(self.model, both))
 
 
 def within_reach(model: Model, table: Table) -> Table:

@@ -83,7 +83,8 @@ def _sums(model: Model, data: Trajectories, scenes: Scenes, step: Step) -> dict[
     period[schema.modelled] = schema.space.period
     moved = (scenes.outcome.states[:, 0] - scenes.window.states[:, -1]).astype(float)
     error, change = (
-        np.where(known[..., None], np.square(wrap(x, period)), 0) for x in (step.change - moved, moved)
+        np.where(known[..., None], np.square(wrap(x, period)), 0)
+        for x in (step.change - moved, moved)
     )
     pooled = (0, 2) if schema.variables else (0, 1)  # A figure for each series, or each feature.
     counts = scenes.window.present[:, -1].sum(1)

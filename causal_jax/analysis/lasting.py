@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from causal_jax.model.space import wrap
 _SCREENED_PAIRS, _LEAST_LIKENESS = 200_000, 0.1  # The latter is a correlation.
 _SIGMAS = 4.0
 _LEAST_GAIN, _CLEAR_GAIN = 0.03, 0.35  # In nats a number. The latter halves the squared error.
-_RINGS = 8
+_RINGS, _MOST_FEATURES = 8, 12
 _CHECKED_OBJECTS = 10_000
 
 
@@ -30,7 +31,7 @@ def discover_links(run: Run) -> Finding | None:
     if data is None:
         return None
     assert isinstance(data.model.causes, Linked)
-    if data.model.schema.layout.position and not _pairs_differ(data.model.causes, data.train):
+    if not _pairs_differ(data.model.causes, data.train):
         return None
     trial = linked.try_links(run, data)
     gains = _gains(trial, data.held_out)
@@ -50,26 +51,53 @@ def discover_links(run: Run) -> Finding | None:
     for file, frames in enumerate(run.corpus.tests(_CHECKED_OBJECTS)):
         for _, step in predictions.steps(model, run.corpus.cleaned(file), frames, past=False):
             assert step.posterior is not None
-            known = step.posterior.known
-            errors += np.square([step.posterior.error[known], step.posterior.change[known]]).sum((1, 2))
+            known = step.posterior.known & (step.senders >= 0).any(-1)
+            errors += np.square([step.posterior.error[known], step.posterior.change[known]]).sum(
+                (1, 2)
+            )
     figures["relative_errors"] = {"model": (share := float(errors[0] / (errors[1] or 1)))}
     model = model.replace(support=model.support.replace(error=share))
     return Finding(model, Verdict("interaction", reason, True), figures, {})
 
 
 def _pairs_differ(causes: Linked, data: Episodes) -> bool:
-    """Whether, beyond what distance and attributes explain, a pair pulls alike in both halves.
+    """Whether, beyond what the state explains, a pair pulls alike in both halves of a stretch.
 
     It is quick, and spares most recordings the trial.
     """
     count, steps, total = data.known.shape
     data = linked.take(data, np.arange(min(total, 4 + _SCREENED_PAIRS // (steps * count**2))))
+    half = steps // 2
+    taper = np.hanning(half + 2)[1:-1, None]  # It lets a sensor's errors cancel.
+    for pull in _pulls(causes, data) if causes.shape.axes else _products(data):
+        halves = pull[:, :, : 2 * half].reshape(count**2, 2, half, -1)
+        signs = np.sign((halves * taper).sum(2).prod(1))
+        pairs = np.count_nonzero(signs)
+        if signs.sum() > max(_LEAST_LIKENESS * pairs, _SIGMAS * pairs**0.5):
+            return True
+    return False
+
+
+def _products(data: Episodes) -> Iterator[np.ndarray]:
+    """`[cause, effect, T, B]` each: an attribute of the sender times a surprise of the receiver."""
+    own = np.concatenate([data.nodes.attributes, data.nodes.action, data.ready[None]]) * data.known
+    x, y = (v.reshape(len(v), -1).T for v in (own, data.change * data.known))
+    left = (y - x @ np.linalg.lstsq(x, y, rcond=1e-4)[0]).T.reshape(data.change.shape)
+    valid = ~np.eye(len(data.ready), dtype=bool)[..., None, None] & data.ready[:, None] & data.known
+    for attribute in np.asarray(data.nodes.attributes[-_MOST_FEATURES:]):
+        for surprise in left[:_MOST_FEATURES]:
+            product = (attribute - attribute.mean(1, keepdims=True))[:, None] * surprise
+            yield valid * (product - product[valid].mean())
+
+
+def _pulls(causes: Linked, data: Episodes) -> Iterator[np.ndarray]:
+    """`[cause, effect, T, B]` each: what distance leaves of a push, along a vector of the pair."""
     axes, position = causes.shape.axes, np.asarray(data.nodes.position)
     offset = wrap(position[:, :, None] - position[:, None], causes.period.reshape(-1, 1, 1, 1, 1))
     distance = np.linalg.norm(offset, axis=0)
     valid = data.ready[:, None] & data.known & (distance > 0)
     if not valid.any():
-        return False
+        return
     normal = valid * offset / (distance + 1e-9)
     velocity = valid * (data.nodes.velocity[:, :, None] - data.nodes.velocity[:, None])
     push = data.known * data.change[(causes.shape.vectors - 1) * axes :][:axes]
@@ -82,18 +110,9 @@ def _pairs_differ(causes: Linked, data: Episodes) -> bool:
     x = np.stack([(data.known * term).ravel() for term in terms], 1)
     left = push - (x @ np.linalg.lstsq(x, push.ravel(), rcond=1e-4)[0]).reshape(push.shape)
 
-    # A taper lets a sensor's errors cancel.
-    half = steps // 2
-    taper = np.hanning(half + 2)[1:-1, None]
     nearest = distance == np.where(valid, distance, np.inf).min(0)
     for vector in (normal, velocity, nearest * normal):
-        along = (vector * left[:, None]).sum(0)[:, :, : 2 * half].reshape(count**2, 2, half, -1)
-        first, second = (along * taper).sum(2).swapaxes(0, 1).reshape(2, -1)
-        signs = np.sign(first * second)
-        pairs = np.count_nonzero(signs)
-        if signs.sum() > max(_LEAST_LIKENESS * pairs, _SIGMAS * pairs**0.5):
-            return True
-    return False
+        yield (vector * left[:, None]).sum(0)
 
 
 def _gains(causes: Linked, data: Episodes) -> dict[str, Estimate]:
@@ -122,7 +141,9 @@ def _foretell(causes: Linked, episodes: Episodes) -> tuple[jax.Array, jax.Array]
         found = causes.terms(episodes, company).equations()
         early, late = (jax.tree.map(lambda x, at=at: x[:, :, at], found) for at in halves)
         strength = kinds.infer(early, causes.kinds, rounds=4).sample[:, :, None]
-        equal = jnp.average(strength, weights=(early.messages != 0).any((2, 3), keepdims=True) + 1e-9)
+        equal = jnp.average(
+            strength, weights=(early.messages != 0).any((2, 3), keepdims=True) + 1e-9
+        )
         options = jnp.stack([strength, equal + 0 * strength, 0 * strength])
         return jnp.log1p(jnp.square(late.changes - (options * late.messages).sum(-1))).sum((3, 4))
 

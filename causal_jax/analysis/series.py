@@ -32,7 +32,9 @@ def discover_series(run: Run) -> Finding:
         graph = _without_links(table, graph)
     model = fit_mechanisms(run, table, graph)
     errors, influence = _measure(run, model)
-    model = model.replace(support=model.support.replace(error=errors[0].sum() / (errors[1].sum() or 1)))
+    model = model.replace(
+        support=model.support.replace(error=errors[0].sum() / (errors[1].sum() or 1))
+    )
 
     varies = errors[1] > 0
     shares = {"model": errors[0, varies] / errors[1, varies], **_baselines(table, graph, varies)}
@@ -48,7 +50,9 @@ def discover_series(run: Run) -> Finding:
     }
     verdict = _decide(table, graph, bool(linked), gain, loses, missable)
     names = _names(table, corpus.files[0].action_names)
-    return Finding(model, verdict, figures, {"series": _describe(table, graph, model, influence, names)})
+    return Finding(
+        model, verdict, figures, {"series": _describe(table, graph, model, influence, names)}
+    )
 
 
 def _decide(
@@ -56,7 +60,9 @@ def _decide(
 ) -> Verdict:
     rows, lags = len(table.train.step), table.schema.window
     if loses:
-        reason = "on held-out data the model loses to least squares, so its graph is not to be trusted"
+        reason = (
+            "on held-out data the model loses to least squares, so its graph is not to be trusted"
+        )
         return Verdict("poor_fit", f"Poor fit: {reason}.", True)
     if linked and gain.value > 0:
         reason = (
@@ -72,7 +78,9 @@ def _decide(
         return Verdict("common_cause", reason, False)
     if linked or rows < _LEAST_ROWS_FOR_NONE:
         reason = f"no evidence of interaction, but {rows} steps could easily hide it"
-        reason = "the links that training found did not hold on held-out steps" if linked else reason
+        reason = (
+            "the links that training found did not hold on held-out steps" if linked else reason
+        )
         return Verdict("too_little_data", f"Too little data: {reason}.", False)
     reason = (
         f"No evidence of interaction at lags of up to {lags}. A steady influence below about "
@@ -99,7 +107,11 @@ def _without_links(table: Table, graph: Graph) -> Graph:
     """The action and the reward keep theirs."""
     source, count = table.source, table.count
     terms = [
-        [x for x in found if j >= count or all(source[s] == j or source[s] >= count for s in x.slots)]
+        [
+            x
+            for x in found
+            if j >= count or all(source[s] == j or source[s] >= count for s in x.slots)
+        ]
         for j, found in enumerate(graph.terms)
     ]
     read = {(source[s], j) for j, found in enumerate(terms) for x in found for s in x.slots}
@@ -123,11 +135,15 @@ def _baselines(table: Table, graph: Graph, effects: np.ndarray) -> dict[str, np.
     """The held-out errors of the marked `effects [N]`, as shares of those of no change."""
     train, held_out, count = table.train, table.held_out, table.count
     lags = np.clip(len(train.step) // (10 * count), 1, table.schema.window)
-    x, unseen = (np.insert(v.slots[:, table.lag <= lags], 0, 1, 1).astype(float) for v in (train, held_out))
+    x, unseen = (
+        np.insert(v.slots[:, table.lag <= lags], 0, 1, 1).astype(float) for v in (train, held_out)
+    )
     share = train.known[:, :count].mean(0).clip(1e-9)  # Gaps hold zeros, which shrink the fit.
     guess = unseen @ stepwise.fit(x, train.effects[:, :count] / share)
     errors = {
-        "no_edges": np.transpose([forecast_errors(table, held_out, j, graph.own[j]) for j in range(count)]),
+        "no_edges": np.transpose(
+            [forecast_errors(table, held_out, j, graph.own[j]) for j in range(count)]
+        ),
         "least_squares": (held_out.effects[:, :count] - guess) * held_out.known[:, :count],
     }
     total = np.square(held_out.effects[:, :count]).sum(0) + 1e-12

@@ -144,7 +144,9 @@ def _describe_series(series: dict[str, Any]) -> list[str]:
 
     found = {
         "Links": [describe(link) for link in series["links"]],
-        "Linked within a step, undirected": [" and ".join(x["between"]) for x in series["same_step"]],
+        "Linked within a step, undirected": [
+            " and ".join(x["between"]) for x in series["same_step"]
+        ],
         "Seasons allowed for": [f"{period:.4g} steps" for period in series["seasons"]],
         "Constant": series["constant"],
         "Duplicated": [f"{copy} repeats {first}" for copy, first in series["duplicates"].items()],

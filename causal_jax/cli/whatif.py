@@ -31,7 +31,9 @@ class Job(options.Job):
         None, "Its name, or its index if the data has no names. The first if unset."
     )
     step: float = options.required("When to intervene: the data's frame number, or else the index.")
-    set: tuple[str, ...] = setting((), "Features to set, like 3.vx=50,3.vy=0, or series, like rain=2.")
+    set: tuple[str, ...] = setting(
+        (), "Features to set, like 3.vx=50,3.vy=0, or series, like rain=2."
+    )
     remove: tuple[str, ...] = setting((), "Objects to remove.")
     cut: tuple[str, ...] = setting((), "Edges to cut from then on, as cause:effect.")
     action: tuple[str, ...] = setting((), "The action to take instead, like 1,0.")

@@ -68,11 +68,9 @@ class Set(Intervention):
             f"the model does not read {self.feature!r}, which holds the next position; set a "
             "position, or train with --trust_velocity",
         )
-        origin = world.origin[..., feature]
-        if origin.ndim:
-            traced = isinstance(self.object, jax.core.Tracer)
-            origin = (jnp.asarray(origin) if traced else origin)[self.object]
-        value = self.value - origin
+        origins = np.broadcast_to(world.origin[..., feature], world.num_objects)
+        traced = isinstance(self.object, jax.core.Tracer)
+        value = self.value - (jnp.asarray(origins) if traced else origins)[self.object]
         return edits._replace(values=edits.values.at[self.step, self.object, feature].set(value))
 
 

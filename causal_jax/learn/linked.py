@@ -4,7 +4,6 @@ Discrete links would trap the messages in whatever form they took first. So at f
 any strength that fits, which least squares gives. The kinds are the clusters of those strengths.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -69,46 +68,50 @@ def read_stretches(run: Run) -> Stretches | None:
     if not sample.recorded.any():
         return None
     encoding = scaling.fit_encoding(sample, schema, free_flight=True)
-    shape, size = scaling.network_shape(schema, encoding), len(encoding.scale)
-    rebound, order = np.zeros(size), list(schema.layout.order)
-    rebound[: shape.vectors * shape.axes] = np.repeat([1, 1 / schema.filter.dt], shape.axes)[
-        : shape.vectors * shape.axes
-    ]
-    rebound *= -2 * encoding.stride / np.where(encoding.scale, encoding.scale, np.inf)[order]
-    arrays = schema.period / encoding.length, rebound, encoding.scale[order] > 0
-    period, rebound, varies = (np.asarray(x, np.float32) for x in arrays)
-    attributes = encoding.encode(sample.seen, encoding.extent).attributes[sample.seen.ready]
-    typical, width = run.rng.choice(attributes, _TYPICAL).T, run.config.width
-    causes = Linked({}, _ANY, period, typical, rebound, varies, varies, 0.0, shape, width, corpus.crowd - 1)
-    support = scaling.fit_support(sample, schema, encoding, corpus.corners)
-    model = Model(schema, encoding, support, causes, config=run.config)
     most = max(8, _PAIRS_KEPT // (steps * corpus.crowd**2))
     train, held_out = (
         _read(corpus, schema, encoding, masks, steps, count, run.rng)
         for masks, count in ((corpus.train, most), (corpus.held_out, most // 8 + 2))
     )
-    return Stretches(model, train, held_out) if train and held_out else None
+    if not train or not held_out:
+        return None
+    support = scaling.fit_support(sample, schema, encoding, corpus.corners)
+    causes = _blank(run, schema, encoding, train)
+    return Stretches(Model(schema, encoding, support, causes, config=run.config), train, held_out)
 
 
 def try_links(run: Run, data: Stretches) -> Linked:
     """A short fit with links of any strength, which is enough to tell whether there are any."""
     causes = data.model.causes
     assert isinstance(causes, Linked)
+    period, typical = causes.period, causes.typical
     first = jax.tree.map(lambda x: x[:, :1, :1, :1], data.train.nodes)
     networks = LinkNetworks(causes.shape, causes.width)
     params = {
-        "networks": init_params(lambda key: networks.init(key, first, first, causes.period, causes.typical), run.rng),
+        "networks": init_params(
+            lambda key: networks.init(key, first, first, period, typical), run.rng
+        ),
         "sensor": np.zeros((1, causes.shape.changes), np.float32),
     }
     causes = causes.replace(params=params)
     if not causes.shape.axes:
         # Links are told by the features that the own past leaves open. Of the others, messages
         # would only learn the own term's errors.
-        causes = _train(run, causes.replace(receives=0 * causes.varies), data.train, _TRIAL / 2, 0.0, 1.0)
-        left = np.median(map_stretches(functools.partial(_residuals, causes), take(data.train, np.arange(8) % data.train.known.shape[-1])), 0)
+        causes = _train(
+            run, causes.replace(receives=0 * causes.varies), data.train, _TRIAL / 2, 0.0, 1.0
+        )
+        left = np.median(
+            map_stretches(
+                functools.partial(_residuals, causes),
+                take(data.train, np.arange(8) % data.train.known.shape[-1]),
+            ),
+            0,
+        )
         causes = causes.replace(receives=np.float32(left > _OPEN * left.max()))
+        # The last change in those would give away the force, and so hide its senders.
+        causes = causes.replace(shown=_shown(data.model.schema, causes))
         # Free strengths would at once turn the messages into more of the receiver's own term.
-        causes = _train(run, causes, data.train, 2 * _TRIAL, 1.0, 0.01)
+        causes = _train(run, causes, data.train, 3 * _TRIAL, 1.0, 0.01, span=2)
     return _train(run, causes, data.train, _TRIAL, *_start(causes))
 
 
@@ -116,7 +119,9 @@ def fit_links(run: Run, data: Stretches, causes: Linked) -> Model:
     """The model, from the `causes` of a trial."""
     stages, train = len(run.log.stages), data.train
     count, steps = train.known.shape[:2]
-    some = take(train, np.arange(train.known.shape[-1])[: _PAIRS_FOR_KINDS // (steps * count**2) + 4])
+    some = take(
+        train, np.arange(train.known.shape[-1])[: _PAIRS_FOR_KINDS // (steps * count**2) + 4]
+    )
     causes = _train(run, causes, train, _STAGES[0], *_start(causes))
     causes = _choose_switching(_choose_kinds(causes, some), some)
     for share in _STAGES[1:]:
@@ -131,16 +136,14 @@ def fit_links(run: Run, data: Stretches, causes: Linked) -> Model:
     if any(data.rewards is None for data in run.corpus.files):
         return model
     sample = run.corpus.read(model.schema, run.corpus.draw(model.schema, 1, run.rng), 1)
-    return model.replace(reward_model=fit_rewards(run, Table.encode(sample, model.schema, model.encoding)))
+    return model.replace(
+        reward_model=fit_rewards(run, Table.encode(sample, model.schema, model.encoding))
+    )
 
 
 def take(episodes: Episodes, index: np.ndarray) -> Episodes:
-    """The stretches at `index [..., B]`, with any leading axes first."""
-
-    def pick(x: np.ndarray) -> np.ndarray:
-        return np.moveaxis(x[..., index], range(x.ndim - 1, x.ndim + index.ndim - 2), range(index.ndim - 1))
-
-    return jax.tree.map(pick, episodes)
+    """The stretches at `index [B]`."""
+    return jax.tree.map(lambda x: x[..., index], episodes)
 
 
 def map_stretches(function: Callable[[Episodes], Result], episodes: Episodes) -> Result:
@@ -159,8 +162,42 @@ def _schema(schema: Schema) -> Schema:
     """
     layout = schema.layout
     history = max(schema.history, int(not layout.position))
-    plain = schema.filter.replace(memory=(0.0,) * len(layout.order), frames=count_frames(layout, 0, 0, 1))
-    return schema.replace(filter=plain, history=history, warmup=max(schema.warmup, history), packed=False)
+    plain = schema.filter.replace(
+        memory=(0.0,) * len(layout.order), frames=count_frames(layout, 0, 0, 1)
+    )
+    return schema.replace(
+        filter=plain, history=history, warmup=max(schema.warmup, history), packed=False
+    )
+
+
+def _blank(run: Run, schema: Schema, encoding: Encoding, data: Episodes) -> Linked:
+    """Causes with no weights, and links of any strength."""
+    shape, scale = scaling.network_shape(schema, encoding), encoding.scale[schema.layout.order]
+    moving = np.repeat([1, 1 / schema.filter.dt], shape.axes)[: shape.vectors * shape.axes]
+    rebound = np.pad(moving, (0, len(scale) - len(moving))) / np.where(scale, scale, np.inf)
+    typical = run.rng.choice(np.asarray(data.nodes.attributes)[:, data.ready], _TYPICAL, axis=1)
+    varies = (scale > 0).astype(np.float32)
+    return Linked(
+        params={},
+        kinds=_ANY,
+        period=(schema.period / encoding.length).astype(np.float32),
+        typical=typical,
+        shown=np.ones(len(typical), np.float32),
+        rebound=(-2 * encoding.stride * rebound).astype(np.float32),
+        largest=np.abs(data.change * data.known).max((1, 2, 3)),
+        varies=varies,
+        receives=varies,
+        slack=0.0,
+        shape=shape,
+        width=run.config.width,
+        candidates=len(data.ready) - 1,
+    )
+
+
+def _shown(schema: Schema, causes: Linked) -> np.ndarray:
+    """The history comes last among the attributes. Only features that receive nothing keep it."""
+    kept = np.tile(1 - np.asarray(causes.receives), schema.history)
+    return np.pad(kept, (len(causes.shown) - len(kept), 0), constant_values=1)
 
 
 def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -189,7 +226,9 @@ def _read(
     starts, parts = rng.permutation(starts)[:most], []
     for file in np.unique(starts[:, 0]).tolist():
         at, mask = starts[starts[:, 0] == file, 1:], np.pad(masks[file], ((0, 0), (0, steps)))
-        read = links.read_episodes(schema, encoding, corpus.cleaned(file), at, steps, encoding.extent)
+        read = links.read_episodes(
+            schema, encoding, corpus.cleaned(file), at, steps, encoding.extent
+        )
         inside = np.logical_and.accumulate(mask[at[:, 0], at[:, 1] + np.arange(steps)[:, None]])
         parts.append(read._replace(known=read.known & inside))
     return jax.tree.map(lambda *x: np.concatenate(x, -1), *parts) if parts else None
@@ -201,29 +240,45 @@ def _start(causes: Linked) -> tuple[float, float]:
 
 
 def _train(
-    run: Run, causes: Linked, data: Episodes, share: float, strengths: np.ndarray | float, spread: float
+    run: Run,
+    causes: Linked,
+    data: Episodes,
+    share: float,
+    strengths: np.ndarray | float,
+    spread: float,
+    span: int = 0,
 ) -> Linked:
-    """A `share` of the updates, with links about `spread` from `strengths [B, effect, T, cause]`."""
+    """A `share` of the updates, with links `spread` around `strengths [B, effect, T, cause]`."""
     count, steps, total = data.known.shape
-    size = round_batch(max(1, _PAIRS_IN_BATCH / (steps * count**2)))
-    updates = share * run.config.updates * min(1, (2 * _PAIRS_IN_BATCH / (steps * count**2)) ** 0.5)
+    # Enough steps to tell all of an object's links apart, and no more, so that batches are varied.
+    span = min(steps, span or max(STRETCH // 2, 5 * count // max(1, causes.shape.axes)))
+    size = round_batch(_PAIRS_IN_BATCH / (span * count**2))
+    updates = (
+        share * run.config.updates * min(1, 4 * _PAIRS_IN_BATCH / (size * span * count**2)) ** 0.7
+    )
     given = np.broadcast_to(np.float32(strengths), (total, count, steps, count))
 
     def draw() -> tuple:
-        index = run.rng.integers(total, size=(CHUNK, size))
+        index = run.rng.integers(total, size=(CHUNK, 1, size))
+        time = run.rng.integers(steps - span + 1, size=index.shape) + np.arange(span)[:, None]
         noise = run.rng.standard_normal((CHUNK, count, 1, count, size), np.float32)
-        return take(data, index), np.moveaxis(given[index], 1, -1), noise
+        episodes = jax.tree.map(lambda x: np.moveaxis(x[..., time, index], -3, 0), data)
+        return episodes, given[index, :, time].transpose(0, 3, 1, 4, 2), noise
 
     prior = _ANY.replace(spreads=np.full(2, spread, np.float32))
     carry = causes.replace(params={}, kinds=prior, switches=False)
-    return causes.replace(params=minimise(_loss, causes.params, draw, int(updates), _RATE, run.log, carry=carry))
+    return causes.replace(
+        params=minimise(_loss, causes.params, draw, int(updates), _RATE, run.log, carry=carry)
+    )
 
 
 def _loss(params: Params, carry: Linked, batch: tuple) -> tuple[jax.Array, tuple]:
-    """Stochastic EM: the strengths are drawn from their posterior, and the networks fitted to them."""
+    """Stochastic EM: draws the strengths from their posterior, and fits the networks to them."""
     episodes, given, noise = batch
     terms = carry.replace(params=params).terms(episodes)
-    terms = terms._replace(residual=terms.residual - (given.transpose(2, 0, 1, 3) * terms.messages).sum(1))
+    terms = terms._replace(
+        residual=terms.residual - (given.transpose(2, 0, 1, 3) * terms.messages).sum(1)
+    )
     equations = jax.lax.stop_gradient(terms).equations()
     drawn = kinds.infer(equations, carry.kinds, rounds=2, noise=jnp.moveaxis(noise, -1, 0)).sample
     fit = inference.log_likelihood(terms.errors(drawn)[None], jnp.ones(1))
@@ -244,7 +299,9 @@ def _infer(causes: Linked, data: Episodes) -> kinds.Links:
 
     def infer(episodes: Episodes) -> kinds.Links:
         found = _equations(causes, episodes)
-        found = jax.tree.map(lambda x: np.pad(x, [(0, pad * (i == 2)) for i in range(x.ndim)]), found)
+        found = jax.tree.map(
+            lambda x: np.pad(x, [(0, pad * (i == 2)) for i in range(x.ndim)]), found
+        )
         result = jax.tree.map(lambda x: np.asarray(x)[..., :steps, :], links.infer(causes, found))
         return result._replace(probs=np.moveaxis(result.probs, 0, -1))
 
@@ -261,7 +318,7 @@ def _seen(causes: Linked, data: Episodes) -> np.ndarray:
     """`[B, effect, C, cause]`, which of the links that `_infer` gives the data can show."""
     count, steps, _ = data.known.shape
     seen = data.ready[:, None] & data.known & ~np.eye(count, dtype=bool)[..., None, None]
-    seen = seen.transpose(3, 1, 2, 0)
+    seen = np.transpose(seen, (3, 1, 2, 0))
     return seen if causes.switches else seen.sum(2, keepdims=True) >= steps / 4
 
 
@@ -273,6 +330,9 @@ def _choose_kinds(causes: Linked, data: Episodes) -> Linked:
     probs, both = _infer(causes.replace(kinds=prior), data).probs, seen & seen.swapaxes(1, 3)
     one_sided = mixtures.disagreement(probs[both], probs.swapaxes(1, 3)[both], prior)
     prior = prior.replace(mutual=float(one_sided < _ONE_SIDED))
+    # The tails of other kinds pass for absent links, until both ends of each pair have had a say.
+    shares = _infer(causes.replace(kinds=prior), data).probs[seen].mean(0) + 1e-4
+    prior = prior.replace(shares=shares / shares.sum())
     if causes.switches:
         both = seen[:, :, _LASTING:] & seen[:, :, :-_LASTING]
         later, earlier = probs[:, :, _LASTING:][both], probs[:, :, :-_LASTING][both]
@@ -301,7 +361,9 @@ def _choose_switching(causes: Linked, data: Episodes) -> Linked:
 def _choose_slack(causes: Linked, data: Episodes) -> float:
     """Zero unless linked pairs often send next to nothing."""
     sizes = map_stretches(functools.partial(_sizes, causes), data)
-    sizes = sizes[(abs(_strengths(causes, data)) > abs(causes.kinds.strengths[1:]).min() / 2) & (sizes > 2e-6)]
+    sizes = sizes[
+        (abs(_strengths(causes, data)) > abs(causes.kinds.strengths[1:]).min() / 2) & (sizes > 2e-6)
+    ]
     slack = _SLACK * float(np.quantile(sizes, 0.75)) if sizes.size else 0.0
     return slack if sizes.size and (sizes < slack).mean() > _LEAST_SLACK else 0.0
 

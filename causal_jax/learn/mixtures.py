@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causal_jax.model.kinds import Kinds
+from causal_jax.training.layers import Array
 
 MOST_KINDS = 5  # With no link among them.
 _FREEDOM = 4  # Of a cluster's Student-t, so that its tail does not pass for another kind.
@@ -20,7 +21,9 @@ class _Mixture(NamedTuple):
     strengths: np.ndarray
     spreads: np.ndarray
 
-    def densities(self, estimate: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def densities(
+        self, estimate: np.ndarray, variance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`[K, R]` each: the joint density of kind and estimate, and the precision in effect."""
         blur = variance + self.spreads[:, None] ** 2
         tail = 1 + (estimate - self.strengths[:, None]) ** 2 / blur / _FREEDOM
@@ -28,11 +31,11 @@ class _Mixture(NamedTuple):
         return density + 1e-300, (1 + 1 / _FREEDOM) / (tail * blur)
 
 
-def fit_kinds(estimate: np.ndarray, precision: np.ndarray) -> Kinds:
+def fit_kinds(estimate: Array, precision: Array) -> Kinds:
     """From each link's `estimate [R]` of its strength, and its `precision [R]`."""
     chosen = np.flatnonzero(precision >= np.quantile(precision, 0.1))
     chosen = np.random.default_rng(0).permutation(chosen)[:_MOST_PAIRS]
-    values, noise = estimate[chosen].astype(float), 1 / precision[chosen].astype(float)
+    values, noise = np.array(estimate, float)[chosen], 1 / np.array(precision, float)[chosen]
     fits = [_fit(values, noise, count) for count in range(1, MOST_KINDS)]
     scores = [
         np.log(fit.densities(values, noise)[0].sum(0)).mean()
@@ -43,10 +46,11 @@ def fit_kinds(estimate: np.ndarray, precision: np.ndarray) -> Kinds:
     ]
     best = fits[int(np.argmax(scores))]
     order = np.append(0, 1 + np.argsort(best.strengths[1:]))
-    return Kinds(*(x[order].astype(np.float32) for x in best), mutual=0.0, rate=0.0)
+    shares, strengths, spreads = (x[order].astype(np.float32) for x in best)
+    return Kinds(shares, strengths, spreads, mutual=0.0, rate=0.0)
 
 
-def disagreement(first: np.ndarray, second: np.ndarray, kinds: Kinds) -> float:
+def disagreement(first: Array, second: Array, kinds: Kinds) -> float:
     """How often two sure verdicts `[R, K]` differ, as a share of how often independent ones do."""
     sure = np.minimum(first.max(1), second.max(1)) > _SURE
     differ = (first.argmax(1) != second.argmax(1))[sure].sum() / max(1, sure.sum())

@@ -22,6 +22,7 @@ _METRES_IN_DEGREE = 111_195.0
 _LEAST_EVENTS = 5  # Crossings of a seam, or bounces, before one is believed.
 _ALIGNED = 0.7  # The mean cosine between a heading and the direction of motion.
 _MEMORIES = (0.3, 0.5, 0.65, 0.8, 0.9, 0.95)
+_TRUE_RATE = np.array([1, -8, 37, 37, -8, 1]) / 60  # From six steps, by finite differences.
 _FIT_FRAMES, _FIT_OBJECTS = 200, 512
 _FORGOTTEN, _LONGEST_WINDOW = 0.05, 16
 
@@ -241,8 +242,10 @@ def _velocity_leaks(schema: Schema, paths: np.ndarray, seen: np.ndarray) -> bool
     if taps[:3].sum() > 0.9:
         # So does a simulator that moves first and pushes afterwards, but contacts spoil its sums.
         return misfit < 0.002 and not schema.actions
-    # The true rate of a smooth path weighs the step after next by -1/12.
-    return misfit < 0.05 and taps[:3].sum() > 0.25 and taps[1] > -0.03
+    # The true rate of a smooth path is such a mix too, which weighs the step after next below zero.
+    fitted, true = (np.median(abs(rates - steps @ x)) for x in (taps, _TRUE_RATE))
+    is_true = true < 2 * fitted + 1e-3 * np.median(turned[busy]) or taps[1] < -0.03
+    return misfit < 0.05 and taps[:3].sum() > 0.25 and not is_true
 
 
 def _feature_leaks(schema: Schema, paths: np.ndarray, seen: np.ndarray, feature: int) -> bool:

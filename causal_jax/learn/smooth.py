@@ -40,8 +40,8 @@ _TRIAL, _FULL = 0.1, 0.9  # Shares of the updates, for a choice and for a networ
 _LARGE = 60_000  # Object-steps, from which all updates are used.
 _BLOCKS = 16
 _LEFT_OUT = (0.3, 0.15, 0.08, 0.04, 0.02)
-# The influence beyond which added and averaged messages are shrunk ever less. Added ones can cancel,
-# so that a bystander only mends the error of a real sender.
+# The influence beyond which added and averaged messages are shrunk ever less. Added ones can
+# cancel, so that a bystander only mends the error of a real sender.
 _KNEES = (1.0, 0.05)
 _LOOKBACKS = (32, 8, 2)
 _NOTABLE, _NEAR_BEST = 1 / 6, 0.85  # Of the best horizon's gain, and of the best gain per step.

@@ -1,7 +1,7 @@
 """Which kind of link each pair has, inferred from how the objects moved.
 
-An object's change is linear in the strengths of its links, and each strength is that of one of a few
-kinds. Smooth paths make the senders' messages alike, so trying one link at a time gets stuck.
+An object's change is linear in the strengths of its links, and each strength is that of one of a
+few kinds. Smooth paths make the senders' messages alike, so one link at a time gets stuck.
 Expectation propagation (Minka, 2001) solves for all of an object's links at once. It stands a
 Gaussian, a *site*, in for each link's discrete prior, and refits the sites until they agree.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from causal_jax.model import markov
@@ -17,6 +18,7 @@ from causal_jax.model.inference import DEGREES_OF_FREEDOM
 from causal_jax.training.layers import Array
 
 _DAMPING = 0.6  # The share of a site's proposed change that is made.
+_BLUR = 0.25  # Of the least difference between two kinds.
 _JITTER = 2e-6  # Keeps single precision from inverting rounding errors.
 
 
@@ -30,15 +32,15 @@ class Kinds(struct.PyTreeNode):
       rate: the probability that a step draws a pair's kind afresh.
     """
 
-    shares: Array
-    strengths: Array
-    spreads: Array
+    shares: np.ndarray
+    strengths: np.ndarray
+    spreads: np.ndarray
     mutual: float
     rate: float
 
 
 class Equations(NamedTuple):
-    """`messages @ strengths = changes`, up to Student-t noise of unit scale. Unused rows are zero."""
+    """`messages @ strengths = changes`, up to Student-t noise of unit scale. Unused rows are 0."""
 
     messages: Array  # [B, effect, T, D, cause]
     changes: Array  # [B, effect, T, D]
@@ -68,7 +70,7 @@ def infer(
     equations: Equations,
     kinds: Kinds,
     blocks: int = 1,
-    rounds: int = 14,
+    rounds: int = 18,
     start: Links | None = None,
     noise: Array | float = 0.0,
 ) -> Links:
@@ -77,8 +79,8 @@ def infer(
     `start` may have fewer blocks. `noise` is standard normal, and makes `Links.sample`.
     """
     size, count, steps, _, _ = equations.messages.shape
-    x = equations.messages.reshape(size, count, blocks, -1, count)
-    y, shape = equations.changes.reshape(x.shape[:-1]), (size, count, blocks, count)
+    x = jnp.reshape(equations.messages, (size, count, blocks, -1, count))
+    y, shape = jnp.reshape(equations.changes, x.shape[:-1]), (size, count, blocks, count)
     mean = (kinds.shares * kinds.strengths).sum()
     broad = (kinds.shares * ((kinds.strengths - mean) ** 2 + kinds.spreads**2)).sum()
     sites = jnp.full(shape, mean, x.dtype), jnp.full(shape, broad, x.dtype)
@@ -86,6 +88,12 @@ def infer(
         finer = blocks // start.sample.shape[2]
         sites = start.site_mean.repeat(finer, 2), start.site_variance.repeat(finer, 2)
     rate = 1 - (1 - kinds.rate) ** (steps // blocks)
+
+    # Narrow kinds would lock in the first guesses. They only say how strong a link is.
+    gaps = abs(kinds.strengths[:, None] - kinds.strengths) + 1e9 * jnp.eye(len(kinds.shares))
+    blurred = kinds.replace(
+        spreads=jnp.maximum(kinds.spreads, _BLUR * gaps.min() * (start is None))
+    )
 
     def refine(carry: tuple, _: None) -> tuple[tuple, None]:
         (site_mean, site_variance), squares, _ = carry
@@ -99,7 +107,7 @@ def infer(
         precision = jnp.maximum(1 / variance - 1 / site_variance, 1e-4 / site_variance)
         estimate = site_mean + shift / (variance * precision)
 
-        probs, means, variances = _weigh(kinds, estimate, precision, rate)
+        probs, means, variances = _weigh(blurred, estimate, precision, rate)
         mean = (probs * means).sum(0)
         variance = (probs * (variances + (means - mean) ** 2)).sum(0)
         wanted = 1 / jnp.clip(1 / variance - precision, 0.5 / broad, 300 * precision + 30 / broad)
@@ -109,6 +117,7 @@ def infer(
             site_variance + _DAMPING * (wanted - site_variance),
         )
         squares = (y - _apply(x, site_mean + shift)) ** 2 + jnp.square(_product(x, root)).sum(-1)
+        means = _weigh(kinds, estimate, precision, rate)[1]
         strength = (probs[1:] * means[1:]).sum(0) / jnp.maximum(probs[1:].sum(0), 1e-30)
         sample = site_mean + shift + _apply(root, noise * jnp.ones_like(shift))
         found = Links(probs, strength, estimate, precision, *sites, sample)
@@ -125,7 +134,7 @@ def _weigh(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """`[K, B, N, C, N]` each: the probability of each kind, and the strength's moments under it."""
     shares, strengths, spreads = (
-        x.reshape(-1, 1, 1, 1, 1) for x in (kinds.shares, kinds.strengths, kinds.spreads)
+        jnp.reshape(x, (-1, 1, 1, 1, 1)) for x in (kinds.shares, kinds.strengths, kinds.spreads)
     )
     blur = 1 + precision * spreads**2
     evidence = -0.5 * (jnp.log(blur) + (estimate - strengths) ** 2 * precision / blur)
@@ -149,5 +158,5 @@ def _product(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def _apply(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+def _apply(matrix: jax.Array, vector: Array) -> jax.Array:
     return (matrix * vector[..., None, :]).sum(-1)

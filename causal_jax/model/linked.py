@@ -20,7 +20,7 @@ from causal_jax.model.encoding import Batch, Nodes, Shape
 from causal_jax.model.kinds import Equations, Kinds
 from causal_jax.model.networks import Effects
 from causal_jax.model.space import wrap
-from causal_jax.training.layers import Array, Dense, Params, dot, join, length
+from causal_jax.training.layers import Array, Dense, dot, join, length
 from causal_jax.training.regression import Mlp
 
 _LEAST_VARIANCE, _UNKNOWN = 1e-6, 1e6
@@ -85,10 +85,14 @@ class LinkNetworks(nn.Module):
         )
         hidden = nn.silu(Dense(width)(nn.silu(Dense(width)(x))))
         outputs = Dense(2 * size + 2 * vectors + 1, name="last")(join(hidden, x))
-        rest, blur, along, across, gain = jnp.split(outputs, np.cumsum([size, size, vectors, vectors]))
+        rest, blur, along, across, gain = jnp.split(
+            outputs, np.cumsum([size, size, vectors, vectors])
+        )
         turned = (a * normal + 0.3 * b * velocity for a, b in zip(along, across, strict=True))
         # The gain makes any power of the distance easy.
-        return join(*turned, rest[vectors * len(offset) :]) * jnp.exp(jnp.clip(3 * gain, -9, 6)), blur
+        return join(*turned, rest[vectors * len(offset) :]) * jnp.exp(
+            jnp.clip(3 * gain, -9, 6)
+        ), blur
 
 
 class Linked(struct.PyTreeNode):
@@ -99,18 +103,22 @@ class Linked(struct.PyTreeNode):
       kinds: what links there are.
       period: `[P]`, in encoded lengths.
       typical: `[X, R]`, the attributes of some objects in training.
+      shown: `[X]`, zero for an attribute that the networks do not get, or else one.
       rebound: `[D]`, the encoded change for each unit by which a wall reverses a displacement.
+      largest: `[D]`, the largest encoded change in training. Links never push by more.
       varies: `[D]`, zero for a feature that never changes, or else one.
       receives: `[D]`, likewise for one that messages do not reach.
       slack: the size of message below which a link is not acting, as a loose rope is not.
       switches: whether links come and go within a few dozen steps.
     """
 
-    params: Params
+    params: dict
     kinds: Kinds
     period: Array
     typical: Array
+    shown: Array
     rebound: Array
+    largest: Array
     varies: Array
     receives: Array
     slack: float
@@ -131,23 +139,30 @@ class Linked(struct.PyTreeNode):
         )
 
         def predict(active: jax.Array) -> jax.Array:
-            return base.mean[:, 0] + jnp.where(active, strength * pairs.mean, 0).sum(1)
+            pushes = jnp.where(active, strength * pairs.mean, 0).sum(1)
+            return base.mean[:, 0] + pushes.clip(-self.largest[:, None], self.largest[:, None])
 
-        influence = before * abs(strength) * size / self.receives.sum() ** 0.5
+        pushed = jnp.minimum(abs(strength) * size, length(self.largest))
+        influence = before * pushed / self.receives.sum() ** 0.5
         expected = (logits >= 0) & batch.valid
         return Weighted(logits, batch.valid, expected, predict, influence, later)
 
     def effects(self, own: Nodes, sender: Nodes) -> tuple[Effects, Effects]:
         """Of an object by itself, and of each sender at unit strength: `[D, ...]`."""
         networks = LinkNetworks(self.shape, self.width)
-        base, pairs = networks.apply(self.params["networks"], own, sender, self.period, self.typical)
+        column, typical = (-1, *[1] * (own.gap.ndim - 1)), self.shown[:, None] * self.typical
+        ends = (
+            x._replace(attributes=self.shown.reshape(column) * x.attributes) for x in (own, sender)
+        )
+        base, pairs = networks.apply(self.params["networks"], *ends, self.period, typical)
         assert isinstance(base, Effects) and isinstance(pairs, Effects)
-        column = (-1, *[1] * (own.gap.ndim - 1))
         side = jnp.sign(own.place)
-        beyond = jnp.maximum(side * own.velocity - own.gap, 0) * np.reshape(self.shape.walled, column)
+        beyond = jnp.maximum(side * own.velocity - own.gap, 0) * np.reshape(
+            self.shape.walled, column
+        )
         bounce = join(side * beyond, (beyond > 0) * own.velocity)[: self.shape.vectors * len(side)]
         mean = base.mean.at[: len(bounce)].add(self.rebound[: len(bounce)].reshape(column) * bounce)
-        base = base._replace(mean=self.varies.reshape(column) * mean)
+        base = base._replace(mean=mean * self.varies.reshape(column))
         return base, jax.tree.map(lambda x: self.receives.reshape(column) * x, pairs)
 
     def terms(self, episodes: Episodes, company: Episodes | None = None) -> "Terms":
@@ -165,7 +180,7 @@ class Linked(struct.PyTreeNode):
         bands = np.where(second, [[6], [-4], [1]], [[2], [-1], [0]]).astype(np.float32)
         sensor = bands * jnp.exp(6 * self.params["sensor"] - 6)
         variance = jnp.where(used, variance + 1e-5 * sensor[0, :, None, None, None], _UNKNOWN)
-        return Terms(residual, valid * pairs.mean, _factor(variance, sensor), used)
+        return Terms(residual, pairs.mean * valid, _factor(variance, sensor), used)
 
 
 class Terms(NamedTuple):
@@ -199,8 +214,8 @@ class Terms(NamedTuple):
         return self.whiten(self.residual - (strengths * self.messages).sum(1))
 
 
-def _factor(variance: jax.Array, sensor: jax.Array) -> jax.Array:
-    """The LDL' factors, as in `Terms`, of `variance [D, N, T, B]` plus the bands `sensor [3, D]`."""
+def _factor(variance: jax.Array, sensor: Array) -> jax.Array:
+    """The LDL' factors, as in `Terms`, of `variance [D, N, T, B]` plus bands `sensor [3, D]`."""
     same, near, far = sensor[..., None, None]
 
     def step(last: tuple, now: jax.Array) -> tuple[tuple, jax.Array]:

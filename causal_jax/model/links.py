@@ -43,7 +43,10 @@ def read_episodes(
     at = starts[:, 0].repeat(steps), time.clip(max=data.num_steps - 1)
     (scenes,) = schema.scenes(data, *at, len(time), walls=walls, crowd=data.num_objects)
     seen = observe(schema, scenes.window)
-    nodes, (moved, known) = encoding.encode(seen, walls), changes(schema, scenes.window, seen, scenes.outcome)
+    nodes, (moved, known) = (
+        encoding.encode(seen, walls),
+        changes(schema, scenes.window, seen, scenes.outcome),
+    )
     ready = seen.ready & (time < data.num_steps).repeat(data.num_objects)
     found = Episodes(nodes, encoding.encode_change(nodes, moved[:, 0]), ready, ready & known[:, 0])
     shape = (len(starts), steps, data.num_objects)
@@ -94,7 +97,7 @@ def follow(
 def find_kinds(
     model: Model, data: Trajectories, episodes: np.ndarray, walls: np.ndarray
 ) -> np.ndarray:
-    """`[E, cause, effect, K]`, the probability of each kind in `episodes [E]`, averaged over time."""
+    """`[E, cause, effect, K]`, the probability of each kind in `episodes [E]`, on average."""
 
     def by_episode(causes: Linked, found: Equations) -> np.ndarray:
         seen = (np.asarray(found.messages) != 0).any(3)
@@ -173,7 +176,9 @@ def _infer_before(
 ) -> tuple[jax.Array, jax.Array]:
     def before(end: jax.Array) -> tuple[jax.Array, jax.Array]:
         time = end - width + jnp.arange(width)
-        rows = (jnp.take(x, jnp.where(time < 0, x.shape[2], time), 2, fill_value=0) for x in equations)
+        rows = (
+            jnp.take(x, jnp.where(time < 0, x.shape[2], time), 2, fill_value=0) for x in equations
+        )
         links = kinds.infer(Equations(*rows), prior)
         return 1 - links.probs[0, :, :, 0], links.strength[:, :, 0]
 

@@ -8,7 +8,9 @@ from causal_jax.training.layers import Array
 _MOST_EVIDENCE = 40.0  # Nats, from one step. It keeps products of probabilities above zero.
 
 
-def beliefs(log_likelihood: Array, shares: Array, rate: Array | float) -> tuple[jax.Array, jax.Array]:
+def beliefs(
+    log_likelihood: Array, shares: Array, rate: Array | float
+) -> tuple[jax.Array, jax.Array]:
     """The forward-backward algorithm, for any number of chains.
 
     Args:

@@ -85,7 +85,7 @@ class Mechanisms(struct.PyTreeNode):
       switches: whether any acts only in stretches.
     """
 
-    params: Params
+    params: dict
     sources: Sources
     slots: np.ndarray
     owners: np.ndarray
@@ -119,7 +119,7 @@ class Mechanisms(struct.PyTreeNode):
         if near is not None:
             listed = (senders[..., None] == near[:, :, None]).any(-1)
         elif blocked is not None:
-            listed = ~blocked[:, senders, effects]
+            listed = ~jnp.asarray(blocked)[:, senders, effects]
         present = window.present[:, -1]
         valid = listed & present[:, senders] & present[..., None]
         logits = later = jnp.broadcast_to(self.logits, (size, *self.logits.shape))
@@ -132,7 +132,9 @@ class Mechanisms(struct.PyTreeNode):
         slots = self.sources.read(window, unit)[0]
         whole, without = self.leave_out(slots)
         moves = abs(whole[:, :count, None] - without[:, :count]) / self.alone[:, None]
-        sizes = jnp.broadcast_to(self.sizes, valid.shape).at[..., :parents].add(moves[..., :parents])
+        sizes = (
+            jnp.broadcast_to(self.sizes, valid.shape).at[..., :parents].add(moves[..., :parents])
+        )
         # A parent that was not recorded at this step has no edge, but its earlier values count.
         unseen = (listed & ~valid & (logits[..., :-1] >= 0))[..., :parents]
 
@@ -161,7 +163,7 @@ class Mechanisms(struct.PyTreeNode):
         return rows(jnp.where(valid, first + senders, NOBODY)), causes
 
     def forecast(self, slots: Array, gates: Array) -> jax.Array:
-        """Standardised effects `[B, M]`, from all `slots` and the variables' `gates [B, N, P + A]`."""
+        """Standardised effects `[B, M]`, from all `slots` and the `gates [B, N, P + A]`."""
         spare = [(0, 0), (0, len(self.slots) - gates.shape[1]), (0, 1)]
         gates = jnp.pad(gates, spare, constant_values=True)
         on = gates[:, np.arange(len(self.slots))[:, None], self.owners].transpose(1, 2, 0)

@@ -37,7 +37,7 @@ def check_ranges(
         seen, here = observe(schema, scenes.window), np.ravel(scenes.window.present[:, -1])
         outside = model.support.outside(schema, seen, walls)[here]
         if schema.variables:
-            _check_series(schema.variables, outside[:, 0], here, tolerated)
+            _check_series(schema.variables, np.asarray(outside[:, 0]), here, tolerated)
         if outside.any(1).mean() > tolerated:
             worst, features = outside.sum(0).argmax(), schema.modelled
             names = [schema.names[i] for i in features]

@@ -135,7 +135,7 @@ class Model:
         near = window.candidates if graph is None else graph
         require(
             window.links is not None or not self.has_links,
-            "this model's step needs the window's `links`; `Model.predict` and `control` infer them",
+            "this model's step needs the window's `links`; `predict` and `control` infer them",
         )
         causes: Causes | Weighted
         if isinstance(self.causes, Mechanisms):

@@ -38,7 +38,8 @@ class Prediction:
       edge_probs: `[E, T, N, N]`, g. Row is the cause, and the diagonal is one.
       edge_posteriors: `[E, T, N, N]`, the same after seeing frame t+1 or, for lasting links, the
         whole episode.
-      next_states: `[E, T, N, D]`, f under the edges that g gives 0.5 or more.
+      next_states: `[E, T, N, D]`, f under the edges that g gives 0.5 or more. `[E, T, N]` for
+        series.
       action_probs: `[E, T, N]`, that the action affects each object. None without actions.
       rewards: `[E, T]`. None without rewards.
       influence: `[E, T, N, N]`, how far the cause moves the effect's forecast, in units of the
@@ -106,6 +107,7 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
     if isinstance(model.causes, Linked):
         kinds = links.find_kinds(model, data, np.arange(len(probs)), walls(model, data))
     pushes = None if pushes is None else pushes.swapaxes(2, 3)
+    states = states[..., 0] if data.is_series else states
     return Prediction(
         probs, posteriors, states, actions, rewards, influence, in_range, kinds, pushes
     )
@@ -149,7 +151,7 @@ def next_states(
         step = _run(model, scenes, np.take_along_axis(parents, first, -1))
         index, here = object_index(scenes)
         states[index] += step.change[here][:, np.argsort(model.schema.columns(data))]
-    return states
+    return states[..., 0] if data.is_series else states
 
 
 def steps(
@@ -243,7 +245,7 @@ def _sample(model: Model, data: Trajectories) -> np.ndarray:
 def _scenes(
     model: Model, data: Trajectories, frames: np.ndarray | None, past: bool = True
 ) -> Iterator[Scenes]:
-    crowd, seen = model.schema.crowd(data), data.presence[:, :-1].any(-1)
+    crowd, seen = model.schema.crowd(data), np.asarray(data.presence[:, :-1].any(-1))
     chosen, arena = seen if frames is None else seen & frames, walls(model, data)
     size = _count_frames(model, crowd)
     cut = functools.partial(model.schema.scenes, data, size=size, walls=arena, crowd=crowd)

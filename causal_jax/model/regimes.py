@@ -53,4 +53,4 @@ def _fits(causes: Mechanisms, window: Window, outcome: Outcome, unit: Array) -> 
     guesses = jnp.broadcast_arrays(without[:, :count, : causes.parents], whole[:, :count, None])
     errors = (change[:, None, :, None] - jnp.stack(guesses, 1)) / causes.noise[:, None]
     known = outcome.present[:, 0] & window.present[:, -1]
-    return known[:, None, :, None] * log_likelihood(errors)
+    return log_likelihood(errors) * known[:, None, :, None]

@@ -8,7 +8,7 @@ from flax import struct
 
 from causal_jax.data.errors import require
 from causal_jax.data.layout import Layout, fold
-from causal_jax.data.trajectories import Trajectories
+from causal_jax.data.trajectories import NOBODY, Trajectories
 from causal_jax.model import faults as fault_kinds
 from causal_jax.model.faults import Faults
 from causal_jax.model.smoothing import Filter

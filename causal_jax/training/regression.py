@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from causal_jax.training.devices import round_batch
-from causal_jax.training.layers import Dense, draw_params
+from causal_jax.training.layers import Array, Dense, draw_params
 from causal_jax.training.log import CHUNK, Log
 from causal_jax.training.loop import Trainer, TrainState
 from causal_jax.training.optimizers import ADAM, trapezoid
@@ -45,7 +45,7 @@ class Mlp(nn.Module):
     outputs: int
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: Array) -> jax.Array:
         hidden = nn.silu(Dense(self.width)(nn.silu(Dense(self.width)(x))))
         return Dense(self.outputs, name="last")(jnp.concatenate([hidden, x]))
 

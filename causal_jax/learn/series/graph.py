@@ -1,6 +1,7 @@
 """The graph among series: lagged links, and apart from them the links within a step."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from causal_jax.model.mechanisms import curves
 _COPY = 1 - 1e-6  # The correlation between a series and its duplicate.
 _TIED, _ASYMMETRIC = 3.0, 5.0  # Standard errors.
 _PARTNERS = 4  # Series of the same step, beside which an effect's lagged links are tested again.
-_MOST_UNCONFIRMED = 0.49
+_MOST_UNCONFIRMED, _LEAST_DIRECTION = 0.49, 0.1
 _CLEAR_SIGN = 0.5  # The correlation of a cause with what it brings about.
 
 
@@ -59,7 +60,9 @@ def find_graph(table: Table) -> Graph:
     duplicates = _find_duplicates(table)
     usable = np.isfinite(table.sources.spread)
     usable[list(duplicates)] = False
-    seasons = clock.find_seasons(train.effects[:, :count] * usable[:count], train.episode, train.step)
+    seasons = clock.find_seasons(
+        train.effects[:, :count] * usable[:count], train.episode, train.step
+    )
     basis = clock.clock_basis(train.episode, train.step, seasons)
     sources = np.arange(len(usable))
     regressions = [
@@ -72,22 +75,28 @@ def find_graph(table: Table) -> Graph:
         x.confirm(found)[0]
         for x, found in zip(regressions, parents.find_terms(regressions, news), strict=True)
     ]
-    errors = np.column_stack([regressions[i].errors(terms[i]) for i in range(count)]) * usable[:count]
-    same_step, partners = _link_within_step(errors, threshold)
+    errors = (
+        np.column_stack([regressions[i].errors(terms[i]) for i in range(count)]) * usable[:count]
+    )
+    after = np.where(train.known[:, :count], table.latest(train) + train.effects[:, :count], np.nan)
+    same_step, partners = _link_within_step(errors, np.nan_to_num(after), threshold)
 
     # `[W, cause, effect]`: how the news of each series goes with that of each other.
     size, lagged = (
         x.reshape(-1, count, count) for x in stepwise.correlations(news[:, table.actions :], alone)
     )
     together = stepwise.correlations(alone, alone)[1]
-    after = np.where(train.known[:, :count], table.latest(train) + train.effects[:, :count], np.nan)
     links = []
     for j, regression in enumerate(regressions):
         terms[j], evidence = regression.confirm(terms[j])
         if j < count and evidence:
             # A cause within the step leaves a trace in its own past, and so does a hidden driver.
-            beside = np.hstack([*curves(after[:, partners[j]])[1:4]])
-            kept = regression.confirm(terms[j], beside)[1] if beside.size else evidence
+            theirs = {
+                x for i in partners[j] for x in terms[i] if not regression.causes(x) & {*evidence}
+            }
+            beside = [parents.columns(train.slots, sorted(theirs - {*terms[j]}, key=repr))]
+            beside += [*curves(after[:, partners[j]])[1:4]]
+            kept = regression.confirm(terms[j], *beside)[1] if partners[j] else evidence
             echoes = {
                 i
                 for i in evidence
@@ -102,13 +111,15 @@ def find_graph(table: Table) -> Graph:
     plain = [dataclasses.replace(x, clock=level) for x in regressions]
     left = np.array([[np.square(x.alone).sum() for x in each] for each in (regressions, plain)])
     chance = 1 - (basis.shape[1] + threshold + 3 * basis.shape[1] ** 0.5) / len(alone)
-    statistic = (lagged**2 - 2 * np.log(np.arange(1, len(lagged) + 1))[:, None, None])
+    statistic = lagged**2 - 2 * np.log(np.arange(1, len(lagged) + 1))[:, None, None]
     chances = special.expit((statistic.max(0) - threshold) / 2).clip(max=_MOST_UNCONFIRMED)
+    # If one of two series acts within a step, some of that must spill over into the next.
+    chances = np.where(same_step, _MOST_UNCONFIRMED * _direction(alone), chances / 2)
     return Graph(
         terms=[list(dict.fromkeys(found + x.own)) for found, x in zip(terms, plain, strict=True)],
         own=[x.own for x in plain],
         links=links,
-        chances=chances * _direction(alone, together) * ~np.eye(count, dtype=bool),
+        chances=chances * ~np.eye(count, dtype=bool),
         sizes=abs(np.take_along_axis(size, statistic.argmax(0)[None], 0)[0]),
         same_step=same_step,
         duplicates=duplicates,
@@ -130,7 +141,7 @@ def _find_duplicates(table: Table) -> dict[int, int]:
 
 
 def _lagged(table: Table, errors: np.ndarray) -> np.ndarray:
-    """The variables' `errors [R, N]` in the layout of the slots, and zero where they are unknown."""
+    """The variables' `errors [R, N]` in the layout of the slots, and zero where unknown."""
     train, parts = table.train, [table.train.slots[:, : table.actions]]
     for lag in range(1, table.schema.window + 1):
         follows = (np.roll(train.episode, lag) == train.episode) & (
@@ -140,37 +151,56 @@ def _lagged(table: Table, errors: np.ndarray) -> np.ndarray:
     return np.hstack(parts, dtype=np.float32)
 
 
-def _link_within_step(errors: np.ndarray, threshold: float) -> tuple[np.ndarray, list[list[int]]]:
-    """`Graph.same_step` from `errors [R, N]`, and each series' closest partners.
+def _link_within_step(
+    errors: np.ndarray, after: np.ndarray, threshold: float
+) -> tuple[np.ndarray, list[list[int]]]:
+    """`Graph.same_step` and each series' closest partners, from the `errors [R, N]` in `after`.
 
     Two series are linked if each one's error needs the other's, beside those of all the rest.
     """
     count, scaled = errors.shape[1], errors / (errors.std(0) + 1e-9)
     correlation, straight = stepwise.correlations(errors, errors)
-    squares = np.square(scaled.clip(-4, 4))
-    bent = stepwise.correlations((squares - squares.mean(0)) * (errors != 0), errors)[1]
-    strength = np.maximum(straight**2, np.maximum(bent**2, bent.T**2) / 2) * ~np.eye(count, dtype=bool)
+    squares = np.square(after.clip(-5, 5)) - np.square((after - errors).clip(-5, 5))
+    squares = (squares - squares.mean(0)) * (errors != 0) / (squares.std(0) + 1e-9)
+    bent = stepwise.correlations(squares, errors)[1]
+    strength = np.maximum(straight**2, np.maximum(bent**2, bent.T**2) / 2) * ~np.eye(
+        count, dtype=bool
+    )
     needed = np.zeros((count, count), bool)
     for j in np.flatnonzero((strength > threshold).any(0)):
         near = np.flatnonzero(strength[:, j] > threshold)
-        x = np.hstack([scaled[:, near], squares[:, near] - squares[:, near].mean(0)])
-        cost = np.full(x.shape[1], threshold)
-        needed[np.tile(near, 2)[stepwise.stepwise(x, errors[:, j], lambda _, c=cost: c, [])], j] = True
+        x = np.hstack([scaled[:, near], squares[:, near]])
+        cost = functools.partial(_flat, np.full(x.shape[1], threshold))
+        needed[np.tile(near, 2)[stepwise.stepwise(x, errors[:, j], cost, [])], j] = True
     linked = (needed & needed.T) | ((needed | needed.T) & (straight**2 < threshold))
     order = np.argsort(-strength * linked, 1)[:, :_PARTNERS]
     return correlation * linked, [[i for i in row if linked[j, i]] for j, row in enumerate(order)]
 
 
+def _flat(cost: np.ndarray, chosen: list[int]) -> np.ndarray:
+    return cost
+
+
 def _is_echo(lagged: np.ndarray, together: np.ndarray, i: int, j: int, evidence: float) -> bool:
-    """Whether i leads j no more than j leads i, and no more than the two move together."""
+    """Whether i leads j no more than j leads i, and no more than the two move together.
+
+    A hidden driver ties their news at the same step or, if it is slow, a little at every lag.
+    """
     lag = abs(lagged[:, i, j]).argmax()
-    forward, backward, within = lagged[lag, i, j], lagged[lag, j, i], abs(together[i, j])
-    alike = abs(forward - backward) < max(_ASYMMETRIC, abs(forward) / 2)
-    return bool(alike and within > _TIED and evidence**0.5 < min(within + 2, 2 * abs(forward) + 2))
+    sign = np.sign(lagged[lag, i, j])
+    forward, backward = sign * lagged[:, i, j], sign * lagged[:, j, i]
+    rest = np.concatenate(
+        [np.delete(forward, lag), np.delete(backward, lag), [sign * together[i, j]]]
+    )
+    tied = max(abs(together[i, j]), rest.sum() / len(rest) ** 0.5) > _TIED
+    stands_out = forward[lag] > max(abs(together[i, j]), rest.mean()) + _TIED + 0.5
+    one_sided = abs(forward[lag] - backward[lag]) > max(_ASYMMETRIC, forward[lag] / 2)
+    nonlinear = evidence**0.5 > 2 * forward[lag] + 2
+    return bool(tied and not (stands_out or one_sided or nonlinear))
 
 
-def _direction(errors: np.ndarray, together: np.ndarray) -> np.ndarray:
-    """`[cause, effect]`, the odds on a direction as a probability, for series that move together.
+def _direction(errors: np.ndarray) -> np.ndarray:
+    """`[cause, effect]`, the probability of each direction, for series that move together.
 
     An effect adds noise to its cause, and so is less skewed (Hyvärinen and Smith, 2013). Gaussian
     errors give a half.
@@ -180,7 +210,7 @@ def _direction(errors: np.ndarray, together: np.ndarray) -> np.ndarray:
     moment, square = np.square(x).T @ x, (x**4).T @ x**2
     spread = np.sqrt(abs(square + square.T - 2 * np.sign(x.T @ x) * ((x**3).T @ x**3))) + 1e-9
     sigmas = np.sign(x.T @ x) * (moment - moment.T) / spread
-    return np.where(abs(together) > _TIED, special.ndtr(sigmas), 0.5)
+    return np.asarray(special.ndtr(sigmas).clip(_LEAST_DIRECTION, 1 - _LEAST_DIRECTION))
 
 
 def _describe(regression: Regression, terms: list[Term], cause: int, evidence: float) -> Link:

@@ -47,7 +47,7 @@ def fit_mechanisms(run: Run, table: Table, graph: Graph) -> Model:
             logits[link.effect, link.cause] = logit
     most = max(1, (logits >= 0).sum(1).max())
     senders = np.argsort(-logits, 1)[:, : max(most, min(count - 1, _CANDIDATES))]
-    gates = {}
+    gates = dict[tuple[int, int], np.ndarray]()
     for link, on, rate, share in zip(links, regimes.on.T, *regimes[1:], strict=True):
         rates[link.effect, link.cause], shares[link.effect, link.cause] = rate, share
         gates |= {(link.cause, link.effect): on} if rate else {}
@@ -59,7 +59,9 @@ def fit_mechanisms(run: Run, table: Table, graph: Graph) -> Model:
         slots[j] = np.resize(own or [table.actions + j % count], slots.shape[1])
         for s, source in enumerate(table.source[slots[j]] if j < count else ()):
             if source != j:
-                owners[j, s] = most + source - count if source >= count else (senders[j] == source).argmax()
+                owners[j, s] = (
+                    most + source - count if source >= count else (senders[j] == source).argmax()
+                )
     params, x, errors = _fit_terms(table, graph, slots, gates)
     network, gain = _fit_networks(run, x, errors, train.known.T)
     logits, sizes, rates, shares = (
@@ -72,12 +74,12 @@ def fit_mechanisms(run: Run, table: Table, graph: Graph) -> Model:
         slots=slots,
         owners=owners,
         senders=senders.astype(np.int32),
-        logits=np.column_stack([logits, acted]).astype(np.float32),
-        sizes=np.float32(sizes * (logits < 0)),
+        logits=np.column_stack([logits, acted]),
+        sizes=sizes * (logits < 0),
         alone=_deviation(np.array(alone), train.known.T[:count]),
         noise=_deviation(errors[:count], train.known.T[:count]),
-        rates=np.float32(rates[:, :most]),
-        shares=np.float32(shares[:, :most]),
+        rates=rates[:, :most],
+        shares=shares[:, :most],
         rewards=table.rewards,
         width=_width(run),
         parents=int(most),
@@ -154,7 +156,7 @@ def _fit_networks(
     guess = guess * known[:, checks]
     agreement = guess * y[:, checks]
     gain = (agreement.sum(1) - np.linalg.norm(agreement, axis=1)) / (np.square(guess).sum(1) + 1e-9)
-    return params, np.float32(scale * gain.clip(0, 1))
+    return params, np.asarray(scale * gain.clip(0, 1), np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,7 +181,9 @@ def _assemble(table: Table, causes: Mechanisms) -> Model:
     ones = np.ones(1 + schema.actions)
     return Model(
         schema.replace(filter=schema.filter.replace(frames=frames)),
-        Encoding(1.0, 1.0, NO_WALLS, 0 * ones, ones, np.zeros((2, 1)), ones[:1], None, schema.layout),
+        Encoding(
+            1.0, 1.0, NO_WALLS, 0 * ones, ones, np.zeros((2, 1)), ones[:1], None, schema.layout
+        ),
         Support(limits, closest=0.0, reach=np.inf, inset=None),
         causes,
     )

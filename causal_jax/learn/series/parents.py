@@ -5,7 +5,7 @@ A *term* is one column of that regression: a curve of one slot, or the product o
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ _POOL, _PRODUCTS, _ROUNDS = 8, 12, 4
 _BENT = 4.0  # What a curve or a product must bring beyond a straight line, in chi-squared.
 _LEAST_NOISE = 0.02  # Of the variance that the own past leaves. Below it, errors are misfit.
 _LEAST_ROWS = 20
+_RECENT = 12  # Steps.
 
 
 class Term(NamedTuple):
@@ -113,7 +114,9 @@ class Regression:
         x = slots[:, pool]
         score = (x.T @ (x * np.float32(errors[:, None]))) ** 2 / (np.square(x).T @ np.square(x) + 1)
         best = np.unravel_index(np.argsort(-np.triu(score, 1), None)[:_PRODUCTS], score.shape)
-        options += [Term(int(pool[a]), 1, int(pool[b])) for a, b in zip(*best, strict=True) if a < b]
+        options += [
+            Term(int(pool[a]), 1, int(pool[b])) for a, b in zip(*best, strict=True) if a < b
+        ]
         options = list(dict.fromkeys(terms + options))
 
         ends = np.array([[min(term.slots), max(term.slots)] for term in options])
@@ -123,7 +126,11 @@ class Regression:
         def cost(chosen: list[int]) -> np.ndarray:
             free = self.source == self.itself
             free[ends[chosen]] = True
-            return np.asarray(np.where(free[ends].all(1), lenient, strict) + bent)
+            new = (~free[ends]).sum(1) - (~free[ends[:, 0]] & (ends[:, 0] == ends[:, 1]))
+            # There are as many more pairs of slots to choose from as there are slots.
+            return np.asarray(
+                np.choose(new, [lenient, strict, strict + 2 * np.log(len(free))]) + bent
+            )
 
         x = self.beyond_clock(columns(slots, options))[self.known]
         found = stepwise.stepwise(x, self.y[self.known], cost, [*range(len(terms))], least_noise)
@@ -152,12 +159,18 @@ class Regression:
         return found
 
     def confirm(
-        self, terms: list[Term], beside: np.ndarray | None = None
+        self, terms: list[Term], *beside: np.ndarray
     ) -> tuple[list[Term], dict[int, float]]:
-        """Drops the weakest cause until all pass. Returns the terms, and each cause's evidence."""
+        """Drops the weakest cause until all pass. Returns the terms, and each cause's evidence.
+
+        A term must tell more than its own recent mean does. Slow series, like random walks, go
+        together by chance far more often than a plain test allows for.
+        """
         while causes := sorted({cause for term in terms for cause in self.causes(term)}):
             groups = [[term for term in terms if cause in self.causes(term)] for cause in causes]
-            found = self.evidence(terms, groups, beside)
+            x = columns(self.table.train.slots, [term for term in terms if self.causes(term)])
+            recent = sum(np.roll(x, lag, 0) for lag in range(1, _RECENT + 1)) / _RECENT
+            found = self.evidence(terms, groups, np.hstack([recent, *beside]))
             weakest = int(np.argmin(found))
             if found[weakest] >= threshold(self.table):
                 return terms, dict(zip(causes, found, strict=True))
@@ -168,30 +181,47 @@ class Regression:
 def find_terms(regressions: Sequence[Regression], news: np.ndarray) -> list[list[Term]]:
     """For each effect. `news` holds what the own past leaves of each slot.
 
-    One product of matrices tells, for all effects at once, which few slots are worth a closer look.
+    The last frame gets the first say. On smooth data the own past gives away the force that a
+    parent has been exerting, and a search that began there would never find that parent.
     """
     table = regressions[0].table
-    slots, terms = table.train.slots, [x.own for x in regressions]
-    views = [news, slots, np.square(slots.clip(-5, 5)), np.tanh(2 * slots)]
+    terms: list[list[Term]] = [[] for _ in regressions]
+    views = [news, table.train.slots, np.square(table.train.slots.clip(-5, 5))]
     views = [(x - x.mean(0)) / (x.std(0) + 1e-9) for x in views]
-    unsettled = list(range(len(regressions)))
-    for _ in range(_ROUNDS):
-        errors = np.float32([regressions[i].errors(terms[i]) for i in unsettled])
-        # A slot that only multiplies another shows in the size of the errors.
-        scores = [abs(errors @ view) for view in views] + [abs(errors) @ views[2]]
-        for row, i in enumerate(list(unsettled)):
-            regression, before = regressions[i], set(terms[i])
-            allowed = np.flatnonzero(regression.allowed[table.source])
-            pool = [allowed[np.argsort(-score[row, allowed])[:_POOL]] for score in scores]
-            # The other lags of a cause, and the last frame's few sources, always get a look.
-            read = [table.source[slot] for term in terms[i] for slot in term.slots]
-            pool.append(np.flatnonzero(np.isin(table.source, [regression.itself, *read]) & (table.lag <= 2)))
-            pool.append(allowed[table.lag[allowed] == 1][: 4 * _POOL * (table.count <= 4 * _POOL)])
-            least = _LEAST_NOISE * np.square(regression.alone[regression.known]).sum()
-            least /= max(1, regression.known.sum())
-            terms[i] = regression.choose(terms[i], np.concatenate(pool), least)
-            if set(terms[i]) == before:
-                unsettled.remove(i)
-        if not unsettled:
-            break
+    for longest in sorted({1, table.schema.window}):
+        near = [x[:, : table.actions + longest * table.count] for x in views]
+        unsettled = list(range(len(regressions)))
+        for _ in range(_ROUNDS):
+            pools = _screen(
+                [regressions[i] for i in unsettled], [terms[i] for i in unsettled], near
+            )
+            for i, pool in zip(list(unsettled), pools, strict=True):
+                regression, before = regressions[i], set(terms[i])
+                least = _LEAST_NOISE * np.square(regression.alone).sum()
+                terms[i] = regression.choose(terms[i], pool, least / max(1, regression.known.sum()))
+                if set(terms[i]) == before:
+                    unsettled.remove(i)
+            if not unsettled:
+                break
     return terms
+
+
+def _screen(
+    regressions: list[Regression], terms: list[list[Term]], views: list[np.ndarray]
+) -> Iterator[np.ndarray]:
+    """For each effect, the few slots worth a closer look, by their `views` in `find_terms`."""
+    table, size = regressions[0].table, views[0].shape[1]
+    source, lag, (_, slots, squares) = table.source[:size], table.lag[:size], views
+    errors = np.array(list(map(Regression.errors, regressions, terms)), np.float32)
+    # A slot that only multiplies another shows in the size of the errors.
+    scores = np.stack([abs(errors @ view) for view in views] + [abs(errors) @ squares], 1)
+    for regression, found, error, score in zip(regressions, terms, errors, scores, strict=True):
+        read = list(dict.fromkeys(slot for term in found for slot in term.slots))
+        partners = abs((slots[:, read[:_POOL]].T * error) @ slots).max(0, initial=0)
+        allowed = np.flatnonzero(regression.allowed[source])
+        pool = [allowed[np.argsort(-x[allowed])[:_POOL]] for x in (*score, partners)]
+        # The own past and the last steps of its causes always get a look, as do a few sources.
+        pool.append(np.flatnonzero(source == regression.itself))
+        pool.append(np.flatnonzero(np.isin(source, source[read]) & (lag <= 2)))
+        pool.append(allowed[lag[allowed] == 1] if table.count <= 4 * _POOL else allowed[:0])
+        yield np.concatenate(pool)

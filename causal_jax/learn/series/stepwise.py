@@ -76,4 +76,6 @@ def correlations(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     score, squares = a.T @ b, (np.square(a), np.square(b))
     size = np.sqrt(np.outer(*(x.sum(0) for x in squares))) + 1e-12
-    return score / size, score / np.maximum(size / len(a) ** 0.5, (squares[0].T @ squares[1]) ** 0.5)
+    return score / size, score / np.maximum(
+        size / len(a) ** 0.5, (squares[0].T @ squares[1]) ** 0.5
+    )

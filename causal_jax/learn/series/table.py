@@ -73,7 +73,10 @@ def series_schema(data: Trajectories, train: np.ndarray, max_lag: int) -> Schema
     """Fits to the transitions in `train [E, T]`. Short episodes get shorter lags."""
     count = data.num_objects
     require(count <= MAX_SERIES, f"{count} series are over the limit of {MAX_SERIES}")
-    seen = data.presence & (np.pad(train, [(0, 0), (0, 1)]) | np.pad(train, [(0, 0), (1, 0)]))[..., None]
+    seen = (
+        data.presence
+        & (np.pad(train, [(0, 0), (0, 1)]) | np.pad(train, [(0, 0), (1, 0)]))[..., None]
+    )
     values = np.ma.array(data.states[..., 0], mask=~seen)
     low, high = (np.ma.filled(x, 0).astype(float) for x in (values.min((0, 1)), values.max((0, 1))))
     lengths = data.live.sum(1)
@@ -93,16 +96,23 @@ def series_schema(data: Trajectories, train: np.ndarray, max_lag: int) -> Schema
 
 
 def read_table(
-    schema: Schema, files: Sequence[Trajectories], train: list[np.ndarray], held_out: list[np.ndarray]
+    schema: Schema,
+    files: Sequence[Trajectories],
+    train: list[np.ndarray],
+    held_out: list[np.ndarray],
 ) -> Table:
     """From masks `[E, T]` for each of the `files`."""
     assert schema.variables is not None
     count, first = len(schema.variables.unit), files[0]
     most = min(_MOST_ROWS, _MOST_SLOTS // (count * schema.window))
-    cuts = [_cut(schema, files, masks, size) for masks, size in ((train, most), (held_out, most // 4))]
+    cuts = [
+        _cut(schema, files, masks, size) for masks, size in ((train, most), (held_out, most // 4))
+    ]
 
     window, outcome, rewards = cuts[0][:3]
     each = first.actions is not None and first.actions.ndim == 4
+    now: np.ma.MaskedArray
+    then: np.ma.MaskedArray
     now, then = (
         np.ma.array((x.states[:, i] / schema.unit)[..., 0], mask=~x.present[:, i], dtype=float)
         for x, i in ((window, -1), (outcome, 0))
@@ -123,7 +133,7 @@ def read_table(
             effects = np.column_stack([effects, (reward - scale[0]) / (scale[1] or 1)])
             known = np.column_stack([known, known.any(1)])
         slots, recorded = map(np.asarray, sources.read(window, schema.unit))
-        return Rows(slots, recorded, effects, np.asarray(known), *time)
+        return Rows(slots, recorded, np.asarray(effects), np.asarray(known), *time)
 
     return Table(schema, sources, scale, *(rows(*cut) for cut in cuts))
 
