@@ -203,9 +203,7 @@ def report_race(folder: Path) -> dict:
     done = runs.finish(folder, {"race": race}, 1, parallel=False)
     (found,) = done["race"]
     state = "finished" if found["finished"] else "was stopped"
-    print(
-        f"\nOurs took {found['ours']:.1f} s. PCMCI with CMIknn {state} after {found['pcmci']:.0f} s."
-    )
+    print(f"\nOurs took {found['ours']:.1f} s. CMIknn {state} after {found['pcmci']:.0f} s.")
     return done
 
 

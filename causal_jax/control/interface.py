@@ -52,6 +52,7 @@ class Dynamics(abc.ABC):
       origin: `[D]` or `[N, D]`, taken off in double precision, so that map coordinates keep their
         motion.
       unread: features that a step does not read.
+      is_series: whether the objects are variables.
       objects_differ: whether more than state and kind tells objects apart.
       kinds: `[N]`.
       window: W, how many frames a step depends on.
@@ -69,6 +70,7 @@ class Dynamics(abc.ABC):
     action_range: np.ndarray | None
     reward: Reward | None
     unread: tuple[int, ...] = ()
+    is_series: bool = False
     objects_differ: bool = False
 
     @abc.abstractmethod

@@ -145,7 +145,8 @@ def apply(
     """The frames, action and blocked edges of a step, under a batch of edits."""
     value = edits.values[:, time]
     shift = jnp.where(jnp.isnan(value), 0, value - frames.states[:, -1])
-    # The past moves too, or a model that reads it would take the jump for motion.
+    # An object's past moves too, or a model that reads it would take the jump for motion.
+    shift *= not world.is_series
     drift = jnp.zeros_like(shift)
     if world.velocity:
         drift = drift.at[..., world.position].set(world.dt * shift[..., world.velocity])

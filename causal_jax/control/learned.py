@@ -55,7 +55,8 @@ class Learned(Dynamics):
         self.dt = schema.filter.dt / np.asarray(schema.space.scale)[list(schema.layout.position)]
         self.window, self.kinds = schema.window, schema.types(data)[0]
         self.origin = schema.offset[..., np.argsort(self._columns)]
-        self.objects_differ = model.has_links or bool(schema.variables)
+        self.is_series = bool(schema.variables)
+        self.objects_differ = model.has_links or self.is_series
         self.read_kinds(data)
         self._links = None
         episode = 0 if episode is None and data.num_episodes == 1 else episode

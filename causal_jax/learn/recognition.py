@@ -239,13 +239,14 @@ def _velocity_leaks(schema: Schema, paths: np.ndarray, seen: np.ndarray) -> bool
     rates = rate[whole].ravel()[busy]
     taps = robust_fit(steps, rates)
     misfit = abs(rates - steps @ taps).mean() / turned[busy].mean()
+    # The true rate of a smooth path is such a mix too, which weighs the step after next below zero.
+    fitted, true = (np.median(abs(rates - steps @ x)) for x in (taps, _TRUE_RATE))
+    if true < 2 * fitted + 1e-3 * np.median(turned[busy]):
+        return False
     if taps[:3].sum() > 0.9:
         # So does a simulator that moves first and pushes afterwards, but contacts spoil its sums.
         return misfit < 0.002 and not schema.actions
-    # The true rate of a smooth path is such a mix too, which weighs the step after next below zero.
-    fitted, true = (np.median(abs(rates - steps @ x)) for x in (taps, _TRUE_RATE))
-    is_true = true < 2 * fitted + 1e-3 * np.median(turned[busy]) or taps[1] < -0.03
-    return misfit < 0.05 and taps[:3].sum() > 0.25 and not is_true
+    return misfit < 0.05 and taps[:3].sum() > 0.25 and taps[1] > -0.03
 
 
 def _feature_leaks(schema: Schema, paths: np.ndarray, seen: np.ndarray, feature: int) -> bool:

@@ -85,31 +85,26 @@ def find_graph(table: Table) -> Graph:
     size, lagged = (
         x.reshape(-1, count, count) for x in stepwise.correlations(news[:, table.actions :], alone)
     )
-    together = stepwise.correlations(alone, alone)[1]
-    links = []
+    together, links = stepwise.correlations(alone, alone)[1], []
     for j, regression in enumerate(regressions):
         terms[j], evidence = regression.confirm(terms[j])
         if j < count and evidence:
-            # A cause within the step leaves a trace in its own past, and so does a hidden driver.
-            theirs = {
-                x for i in partners[j] for x in terms[i] if not regression.causes(x) & {*evidence}
-            }
-            beside = [parents.columns(train.slots, sorted(theirs - {*terms[j]}, key=repr))]
-            beside += [*curves(after[:, partners[j]])[1:4]]
-            kept = regression.confirm(terms[j], *beside)[1] if partners[j] else evidence
-            echoes = {
+            kept = _beside_partners(regression, terms, partners[j], after)
+            driven = _is_driven(regression, terms[j], together[j])
+            false = {
                 i
-                for i in evidence
-                if i < count and (i not in kept or _is_echo(lagged, together, i, j, evidence[i]))
+                for i, value in evidence.items()
+                if i < count
+                and (i not in kept or _is_echo(lagged, together, (i, j), value, driven))
             }
-            terms[j] = [term for term in terms[j] if not regression.causes(term) & echoes]
-            evidence = {i: value for i, value in evidence.items() if i not in echoes}
-        links += [_describe(regression, terms[j], i, value) for i, value in evidence.items()]
+            terms[j] = [term for term in terms[j] if not regression.causes(term) & false]
+        left = {cause for term in terms[j] for cause in regression.causes(term)}
+        links += [_describe(regression, terms[j], i, evidence[i]) for i in sorted(left)]
 
     # A forecast has no clock, so its own past must stand in for one.
     level = np.full((len(alone), 1), len(alone) ** -0.5)
     plain = [dataclasses.replace(x, clock=level) for x in regressions]
-    left = np.array([[np.square(x.alone).sum() for x in each] for each in (regressions, plain)])
+    squares = np.array([[np.square(x.alone).sum() for x in each] for each in (regressions, plain)])
     chance = 1 - (basis.shape[1] + threshold + 3 * basis.shape[1] ** 0.5) / len(alone)
     statistic = lagged**2 - 2 * np.log(np.arange(1, len(lagged) + 1))[:, None, None]
     chances = special.expit((statistic.max(0) - threshold) / 2).clip(max=_MOST_UNCONFIRMED)
@@ -124,7 +119,7 @@ def find_graph(table: Table) -> Graph:
         same_step=same_step,
         duplicates=duplicates,
         seasons=[2 * np.pi / frequency for frequency in seasons],
-        clocked=bool((left[0] < chance * left[1]).any()),
+        clocked=bool((squares[0] < chance * squares[1]).any()),
     )
 
 
@@ -181,11 +176,43 @@ def _flat(cost: np.ndarray, chosen: list[int]) -> np.ndarray:
     return cost
 
 
-def _is_echo(lagged: np.ndarray, together: np.ndarray, i: int, j: int, evidence: float) -> bool:
+def _beside_partners(
+    regression: Regression, terms: list[list[Term]], partners: list[int], after: np.ndarray
+) -> set[int]:
+    """The causes that are still needed once the `partners` are known `after [R, N]` the step.
+
+    A series that acts within a step would otherwise seem to act through its own past.
+    """
+    own = terms[regression.effect]
+    causes = {cause for term in own for cause in regression.causes(term)}
+    if not partners:
+        return causes
+    theirs = {x for i in partners for x in terms[i] if not regression.causes(x) & causes}
+    earlier = parents.columns(regression.table.train.slots, sorted(theirs - {*own}, key=repr))
+    return {*regression.confirm(own, earlier, *np.asarray(curves(after[:, partners]))[1:4])[1]}
+
+
+def _is_driven(regression: Regression, terms: list[Term], together: np.ndarray) -> bool:
+    """Whether the series that it moves `together [N]` with, other than its causes, foretell it.
+
+    Then they all are likely to be sensors of one hidden driver.
+    """
+    table, weights = regression.table, together * (abs(together) > _TIED - 1)
+    weights[[i for term in terms for i in regression.causes(term) if i < len(weights)]] = 0
+    weights[regression.effect] = 0
+    pooled = table.latest(table.train) @ weights[:, None]
+    given = regression.beyond_clock(parents.columns(table.train.slots, terms))
+    return stepwise.evidence(regression.beyond_clock(pooled), given, regression.y) > _TIED**2
+
+
+def _is_echo(
+    lagged: np.ndarray, together: np.ndarray, link: tuple[int, int], evidence: float, driven: bool
+) -> bool:
     """Whether i leads j no more than j leads i, and no more than the two move together.
 
     A hidden driver ties their news at the same step or, if it is slow, a little at every lag.
     """
+    i, j = link
     lag = abs(lagged[:, i, j]).argmax()
     sign = np.sign(lagged[lag, i, j])
     forward, backward = sign * lagged[:, i, j], sign * lagged[:, j, i]
@@ -196,7 +223,8 @@ def _is_echo(lagged: np.ndarray, together: np.ndarray, i: int, j: int, evidence:
     stands_out = forward[lag] > max(abs(together[i, j]), rest.mean()) + _TIED + 0.5
     one_sided = abs(forward[lag] - backward[lag]) > max(_ASYMMETRIC, forward[lag] / 2)
     nonlinear = evidence**0.5 > 2 * forward[lag] + 2
-    return bool(tied and not (stands_out or one_sided or nonlinear))
+    # The clearest sensor of a driver leads the others.
+    return bool(tied and not (stands_out or nonlinear or (one_sided and not driven)))
 
 
 def _direction(errors: np.ndarray) -> np.ndarray:
