@@ -17,8 +17,9 @@ from causal_jax.model.linked import Episodes, Linked
 from causal_jax.model.space import wrap
 
 _SCREENED_PAIRS, _LEAST_LIKENESS = 200_000, 0.1  # The latter is a correlation.
-_SIGMAS = 4.0
-_LEAST_GAIN, _CLEAR_GAIN = 0.03, 0.35  # In nats a number. The latter halves the squared error.
+_SIGMAS = 3.5
+_LEAST_GAIN, _CLEAR_GAIN = 0.06, 0.5  # In nats a number.
+_SHARE = 0.2  # Of the gain over no links, that the state must leave.
 _RINGS, _MOST_FEATURES = 8, 12
 _CHECKED_OBJECTS = 10_000
 
@@ -34,17 +35,21 @@ def discover_links(run: Run) -> Finding | None:
     if not _pairs_differ(data.model.causes, data.train):
         return None
     trial = linked.try_links(run, data)
-    gains = _gains(trial, data.held_out)
-    alike, company = gains["alike_pairs"], gains["other_times"]
-    # Pairs must differ by more than all of them share, or the state may well tell the rest.
-    wanted = np.clip(gains["no_edges"].value - alike.value, _LEAST_GAIN, _CLEAR_GAIN)
-    if min(alike.sigmas, company.sigmas) < _SIGMAS or min(alike.value, company.value) < wanted:
+    company = _gains(trial, trial, data.held_out)["other_times"]
+    if company.value < _LEAST_GAIN:
+        return None
+    gains = _gains(trial, linked.fit_rival(run, data, trial), data.held_out)
+    state = gains["state_alone"]
+    # Free strengths also soak up an object's own drift, and so gain a little on any data.
+    if state.sigmas < _SIGMAS or state.value < max(_LEAST_GAIN, _SHARE * gains["no_edges"].value):
+        return None
+    if company.sigmas < _SIGMAS and state.value < _CLEAR_GAIN:
         return None
     model = linked.fit_links(run, data, trial)
     reason = (
         "The objects interact through lasting links: what a pair did in the first half of a "
-        "held-out stretch predicts the second half better than the same does for other company, "
-        f"by {company.value:.2g} nats a number, or {company.sigmas:.1f} standard errors."
+        "held-out stretch predicts the second half better than the state alone does, "
+        f"by {state.value:.2g} nats a number, or {state.sigmas:.1f} standard errors."
     )
     figures: dict[str, object] = {f"gain_over_{name}": x._asdict() for name, x in gains.items()}
     errors = np.zeros(2)
@@ -115,12 +120,12 @@ def _pulls(causes: Linked, data: Episodes) -> Iterator[np.ndarray]:
         yield (vector * left[:, None]).sum(0)
 
 
-def _gains(causes: Linked, data: Episodes) -> dict[str, Estimate]:
+def _gains(causes: Linked, rival: Linked, data: Episodes) -> dict[str, Estimate]:
     """On the later half of each stretch, of links that were inferred from the earlier half."""
-    fits, counts = linked.map_stretches(functools.partial(_foretell, causes), data)
+    fits, counts = linked.map_stretches(functools.partial(_foretell, causes, rival), data)
     real, *others = fits[counts > 0].T.astype(float)
     gains = {}
-    for name, other in zip(("alike_pairs", "no_edges", "other_times"), others, strict=True):
+    for name, other in zip(("state_alone", "no_edges", "other_times"), others, strict=True):
         gain = real - other
         gains[name] = Estimate(0, 0)
         if len(gain) > 4:  # Twice the variance, since the two ends of a link are not independent.
@@ -129,25 +134,25 @@ def _gains(causes: Linked, data: Episodes) -> dict[str, Estimate]:
 
 
 @jax.jit
-def _foretell(causes: Linked, episodes: Episodes) -> tuple[jax.Array, jax.Array]:
-    """`[B, N, 4]`, the fit under those links, equal ones, none, and those of other company.
+def _foretell(causes: Linked, rival: Linked, episodes: Episodes) -> tuple[jax.Array, jax.Array]:
+    """`[B, N, 4]`, the fit under those links, the `rival`, no links, and those of other company.
 
     Also `[B, N]`, how many numbers were scored.
     """
-    steps = episodes.known.shape[1]
+    steps, terms = episodes.known.shape[1], rival.terms(episodes)
+    first, second = slice(steps // 2), slice(steps // 2, None)
 
     def fits(shift: jax.Array) -> jax.Array:
-        company = jax.tree.map(lambda x: jnp.roll(x, shift, -1), episodes)
-        found = causes.terms(episodes, company).equations()
-        early, late = (jax.tree.map(lambda x, at=at: x[:, :, at], found) for at in halves)
+        ours = causes.terms(episodes, jax.tree.map(lambda x: jnp.roll(x, shift, -1), episodes))
+        found = ours.equations()
+        early = jax.tree.map(lambda x: x[:, :, first], found)
         strength = kinds.infer(early, causes.kinds, rounds=4).sample[:, :, None]
-        equal = jnp.average(
-            strength, weights=(early.messages != 0).any((2, 3), keepdims=True) + 1e-9
+        theirs = ours.whiten(terms.residual - terms.messages.sum(1)).transpose(3, 1, 2, 0)
+        errors = jnp.stack(
+            [found.changes - (strength * found.messages).sum(-1), theirs, found.changes]
         )
-        options = jnp.stack([strength, equal + 0 * strength, 0 * strength])
-        return jnp.log1p(jnp.square(late.changes - (options * late.messages).sum(-1))).sum((3, 4))
+        return (jnp.log1p(jnp.square(errors[:, :, :, second])) * causes.receives).sum((3, 4))
 
-    halves = slice(steps // 2), slice(steps // 2, None)
     real, other = jax.lax.map(fits, jnp.arange(2))
-    counts = (episodes.known[:, halves[1]].sum(1) * causes.receives.sum()).T
+    counts = (episodes.known[:, second].sum(1) * causes.receives.sum()).T
     return jnp.stack([*real, other[0]], -1) / -(2 * counts[..., None] + 1e-9), counts

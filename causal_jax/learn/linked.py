@@ -115,6 +115,11 @@ def try_links(run: Run, data: Stretches) -> Linked:
     return _train(run, causes, data.train, _TRIAL, *_start(causes))
 
 
+def fit_rival(run: Run, data: Stretches, causes: Linked) -> Linked:
+    """The same networks with every pair linked alike, so that the state must tell all."""
+    return _train(run, causes, data.train, 2 * _TRIAL, 1.0, 0.01)
+
+
 def fit_links(run: Run, data: Stretches, causes: Linked) -> Model:
     """The model, from the `causes` of a trial."""
     stages, train = len(run.log.stages), data.train

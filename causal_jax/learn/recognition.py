@@ -240,7 +240,8 @@ def _velocity_leaks(schema: Schema, paths: np.ndarray, seen: np.ndarray) -> bool
     taps = robust_fit(steps, rates)
     misfit = abs(rates - steps @ taps).mean() / turned[busy].mean()
     # The true rate of a smooth path is such a mix too, which weighs the step after next below zero.
-    fitted, true = (np.median(abs(rates - steps @ x)) for x in (taps, _TRUE_RATE))
+    natural = _TRUE_RATE * slope(steps @ _TRUE_RATE, rates)
+    fitted, true = (np.median(abs(rates - steps @ x)) for x in (taps, natural))
     if true < 2 * fitted + 1e-3 * np.median(turned[busy]):
         return False
     if taps[:3].sum() > 0.9:
