@@ -16,7 +16,8 @@ setup(
     license="Apache-2.0",
     packages=find_packages(include=["causal_jax*"]),
     package_data={"causal_jax": ["py.typed", "plots/page.html"]},
-    python_requires=">=3.11",
+    # Colab has NumPy 2.1, and so a Python before 3.14. The notebooks must install there.
+    python_requires=">=3.12",
     install_requires=[
         "absl-py>=2.1",
         "chex>=0.1.90",

@@ -48,6 +48,7 @@ def run_linked(name: str, seed: int) -> dict:
     result = {"link_accuracy": None} | cj.evaluate(model, test)
     result |= {key: model.report[key] for key in ("chosen", "seconds")}
     if name == "springs_5":
+        assert isinstance(world, envs.Springs)
         crowd = cj.simulate(envs.Springs(30, link_probability=2 / 29), keys[3], 8, _STEPS)
         result |= {"on_30": cj.evaluate(model, crowd)["link_accuracy"]}
         result |= {"cut": cut_error(model, world, test)}
@@ -58,6 +59,7 @@ def cut_error(
     model: cj.Model, world: envs.Springs, data: cj.Trajectories, count: int = 10
 ) -> float:
     """What-if's distance from the truth after a spring is cut, as a share of the recording's."""
+    assert data.links is not None
     learned, distances = control.Learned(model, data), np.zeros(2)
     for episode in np.flatnonzero(data.links.any((1, 2)))[:count].tolist():
         links, path = data.links[episode].copy(), [data.states[episode, _CUT_AT]]
@@ -84,6 +86,7 @@ def read_series(name: str, seed: int) -> tuple[cj.Trajectories, np.ndarray]:
         return series.sparse(np.random.default_rng(seed))
     if name.startswith("lorenz96"):
         data = cj.simulate(envs.Lorenz96(int(name.split("_")[1])), jax.random.key(seed), 1, 1000)
+        assert data.links is not None
         return data, data.links[0]
     with np.load(name) as file:
         return cj.Trajectories(file["states"].squeeze()), file["summary"].astype(int)
@@ -109,6 +112,7 @@ def run_series(name: str, seed: int) -> dict:
 def run_stretches(seed: int) -> dict:
     """F1 of the steps in which the link acts, on a fresh recording."""
     train, test = (series.stretches(np.random.default_rng([seed, i])) for i in (0, 1))
+    assert test.graphs is not None
     found, true = cj.discover(train, jax.random.key(seed)).predict(test), test.graphs[0, :, 0, 1]
     said = (x[0, :, 0, 1] >= 0.5 for x in (found.edge_probs, found.edge_posteriors))
     f1 = (2 * (x & true).sum() / (x.sum() + true.sum()) for x in said)

@@ -39,7 +39,7 @@ def platoon(model: cj.Model, data: cj.Trajectories) -> dict[str, float]:
     follows = both[:, 1:] & both[:, :-1]
     strongest = found.influence.sum(1).argmax(1)[:, 1:] == np.arange(data.num_objects - 1)
     edges = ((found.edge_probs >= 0.5) & ~np.eye(data.num_objects, dtype=bool)).sum((0, 1))
-    behind = np.tril(edges).sum() / max(1, edges.sum())
+    behind = np.tril(edges).sum() / max(1, int(edges.sum()))
     return {"car_ahead": float(strongest[follows].mean()), "from_behind": float(behind)}
 
 
@@ -50,7 +50,7 @@ def contacts(model: cj.Model, data: cj.Trajectories, labelled: np.ndarray) -> di
     for shot, step, *balls in labelled:
         around = shot, slice(max(0, step - _TOLERANCE), step + _TOLERANCE + 1), balls, balls[::-1]
         near[around], found = True, found + int(edges[around].any())
-    return precision_recall((edges & near).sum(), edges.sum(), found, len(labelled))
+    return precision_recall(int((edges & near).sum()), int(edges.sum()), found, len(labelled))
 
 
 def forecasts(model: cj.Model, data: cj.Trajectories) -> dict[str, float]:

@@ -111,7 +111,7 @@ def _pulls(causes: Linked, data: Episodes) -> Iterator[np.ndarray]:
     knots = np.quantile(distance[valid], np.linspace(0, 1, _RINGS) ** 2)
     rings = [np.interp(distance, knots, row) for row in np.eye(_RINGS)]
     terms = [(ring * vector).sum(1) for ring in rings for vector in (normal, velocity)]
-    terms += [data.nodes.velocity, data.nodes.place]
+    terms += map(np.asarray, (data.nodes.velocity, data.nodes.place))
     x = np.stack([(data.known * term).ravel() for term in terms], 1)
     left = push - (x @ np.linalg.lstsq(x, push.ravel(), rcond=1e-4)[0]).reshape(push.shape)
 

@@ -5,13 +5,11 @@ import functools
 import itertools
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from absl import flags
 
 from causal_jax.data.settings import check_settings, setting
-
-Config = TypeVar("Config")
 
 _DEFINERS: dict[Any, Callable[..., Any]] = {
     bool: flags.DEFINE_boolean,
@@ -65,7 +63,7 @@ def define(values: flags.FlagValues, config: type, *, defaults: bool = True) -> 
             )
 
 
-def read(values: flags.FlagValues, config: type[Config]) -> Config:
+def read[Config](values: flags.FlagValues, config: type[Config]) -> Config:
     """The `config` with the flags that were given."""
     given = {
         field.name: values[field.name].value

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from minari import MinariDataset
 
-Loadable: TypeAlias = "PathLike | frames.ArrowFrame | xr.Dataset | MinariDataset"
+type Loadable = "PathLike | frames.ArrowFrame | xr.Dataset | MinariDataset"
 
 FORMAT_VERSION = 1
 _TEXT = tuple(f"{end}{gz}" for end in (".csv", ".tsv", ".txt", ".dat") for gz in ("", ".gz"))

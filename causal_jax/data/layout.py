@@ -156,8 +156,9 @@ def _require_time_second(data: Trajectories, moves: motion.Motion) -> None:
     """Time is the long axis along which the states change little."""
 
     def roughness(moves: motion.Motion) -> float:
-        known = moves.roughness[~np.isnan(moves.roughness)] if len(moves.stretches) else []
-        return min(known, default=np.nan)
+        if not len(moves.stretches):
+            return np.nan
+        return min(moves.roughness[~np.isnan(moves.roughness)], default=np.nan)
 
     shape = data.states.shape[: 4 - data.is_series]
     wanted, flag = (SERIES_AXES, "--position=none") if data.is_series else (AXES, "--position")

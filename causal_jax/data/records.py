@@ -4,15 +4,13 @@ import dataclasses
 import json
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from causal_jax.data.archives import read_arrays, write_arrays
 from causal_jax.data.errors import InputError
 from causal_jax.data.outputs import PathLike
-
-Record = TypeVar("Record")
 
 
 def write_record(path: PathLike, record: Any, version: int, overwrite: bool) -> None:
@@ -32,7 +30,7 @@ def write_record(path: PathLike, record: Any, version: int, overwrite: bool) -> 
     write_arrays(path, {**arrays, "description": description.encode()}, version, overwrite)
 
 
-def read_record(
+def read_record[Record](
     path: PathLike,
     kind: type[Record],
     version: int,

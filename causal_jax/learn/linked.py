@@ -6,7 +6,7 @@ any strength that fits, which least squares gives. The kinds are the clusters of
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,8 +42,6 @@ _LASTING = 6  # Steps, after which a switch is counted.
 _SWITCHED_OBJECTS, _GAIN_OF_SWITCHES = 150, 0.15  # The latter is the log of a ratio of errors.
 _SLACK, _LEAST_SLACK = 0.04, 0.1  # Of a large message, and of the steps with a link.
 _ANY = Kinds(np.full(2, 0.5, np.float32), np.zeros(2, np.float32), np.ones(2, np.float32), 0.0, 0.0)
-
-Result = TypeVar("Result")
 
 
 class Stretches(NamedTuple):
@@ -151,7 +149,7 @@ def take(episodes: Episodes, index: np.ndarray) -> Episodes:
     return jax.tree.map(lambda x: x[..., index], episodes)
 
 
-def map_stretches(function: Callable[[Episodes], Result], episodes: Episodes) -> Result:
+def map_stretches[Result](function: Callable[[Episodes], Result], episodes: Episodes) -> Result:
     """Over a few stretches at a time. The first axis of each result runs over them."""
     count, steps, total = episodes.known.shape
     size = max(2, 4 * _PAIRS_IN_BATCH // (steps * count**2))

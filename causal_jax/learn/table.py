@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -17,8 +17,6 @@ from causal_jax.training.devices import map_on_cores
 
 _ROWS_AT_ONCE, _PAIRS_AT_ONCE = 2**14, 2**13
 
-Part = TypeVar("Part")
-Result = TypeVar("Result")
 Restrict = Callable[[Trajectories, Scenes, np.ndarray, int], np.ndarray]
 
 
@@ -88,7 +86,7 @@ def read_sample(
     return concatenate(list(map_on_cores(read, scenes)))._replace(frames=frames)
 
 
-def concatenate(parts: Sequence[Part]) -> Part:
+def concatenate[Part](parts: Sequence[Part]) -> Part:
     """Joins pytrees along the first axis of every array."""
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
@@ -182,12 +180,14 @@ class Table:
         size = max(32, _PAIRS_AT_ONCE // max(4, self.candidates))
         return np.resize(rows, (max(1, -(-len(rows) // size)), size))
 
-    def map(self, function: Callable[[Batch], Result], rows: np.ndarray) -> Result:
+    def map[Result](self, function: Callable[[Batch], Result], rows: np.ndarray) -> Result:
         """`function` of the batches of `rows [R]`, joined. The last axis of each result is R."""
         return map_batches(function, map(self.batch, self.tiles(rows)), len(rows))
 
 
-def map_batches(function: Callable[[Batch], Result], batches: Iterable[Batch], size: int) -> Result:
+def map_batches[Result](
+    function: Callable[[Batch], Result], batches: Iterable[Batch], size: int
+) -> Result:
     """The first `size` columns of the results, as NumPy arrays."""
     parts = map_on_cores(lambda batch: jax.device_get(function(batch)), batches)
     return jax.tree.map(lambda *x: np.concatenate(x, -1)[..., :size], *parts)

@@ -156,7 +156,7 @@ class Smooth(struct.PyTreeNode):
         """`[B]`, per number and up to a constant, at the chosen horizons."""
         mean, variance = self.own(batch)
         fit = self.fit(batch, mean + self.mix(*self.messages(batch)).sum(-2), variance)
-        return (self.scales.horizons[:, None] * fit).sum(0)
+        return jnp.sum(self.scales.horizons[:, None] * fit, 0)
 
     def _apply(self, name: str, features: jax.Array, scales: Array) -> jax.Array:
         centre, gain = scales[..., None, None]

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -139,9 +140,8 @@ class _ReplayLoss(Loss):
         uniform = jax.nn.sigmoid(update.noise[-2:, :: len(update.batch.places)])
         batch, new = buffer.replay(kept, update.batch, uniform)
         value, metrics = self.objective(self.networks, params, update._replace(batch=batch))
-        kept = buffer.keep_bad(
-            kept, batch, metrics["dynamics_loss"].reshape(len(new), -1).mean(1), new
-        )
+        losses = jnp.mean(metrics["dynamics_loss"].reshape(len(new), -1), 1)
+        kept = buffer.keep_bad(kept, batch, losses, new)
         return value, (kept, {name: x.mean() for name, x in {**metrics, "new_share": new}.items()})
 
 

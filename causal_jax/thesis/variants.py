@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import flax.linen as nn
 import numpy as np
@@ -29,8 +28,6 @@ _SETTINGS = {
     "g_turns": ("schedule", "graph"),
     "f_turns": ("schedule", "dynamics"),
 }
-
-Part = TypeVar("Part")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,7 +124,7 @@ def choose_parts(config: DiscoverConfig, own: Parts | None = None) -> Parts:
     return parts
 
 
-def _replace(part: Part, path: Sequence[str], value: object, complaint: str) -> Part:
+def _replace[Part](part: Part, path: Sequence[str], value: object, complaint: str) -> Part:
     require(hasattr(part, path[0]), complaint)
     if path[1:]:
         value = _replace(getattr(part, path[0]), path[1:], value, complaint)

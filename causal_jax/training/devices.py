@@ -6,14 +6,11 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _THREAD = threading.local()
 
@@ -25,7 +22,9 @@ def count_cores() -> int:
     return os.cpu_count() or 1
 
 
-def map_on_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_on_cores[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """`map` with a thread for each core, and only that many items in flight."""
     cores = count_cores()
     if cores == 1:
@@ -41,7 +40,9 @@ def map_on_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> I
             yield running.popleft().result()
 
 
-def map_sharded(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_sharded[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """`map_on_cores` for work that spans all devices, which must all see it in the same order."""
     return map_on_cores(function, items) if jax.device_count() == 1 else map(function, items)
 
@@ -57,7 +58,9 @@ def meanwhile(*jobs: Callable[[], Any]) -> Iterator[list[futures.Future]]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def over_seeds(train: Callable[[Item], Result], seeds: Iterable[Item]) -> list[Result]:
+def over_seeds[Item, Result](
+    train: Callable[[Item], Result], seeds: Iterable[Item]
+) -> list[Result]:
     """`[train(seed) for seed in seeds]`, side by side on one device, and compiled only once."""
     seeds, abandoned = list(seeds), threading.Event()
     if len(seeds) == 1 or jax.device_count() > 1:
@@ -97,7 +100,9 @@ def spread(tree: Any, *, split: bool) -> Any:
     return jax.tree.map(put, tree)
 
 
-def on_every_device(function: Callable[..., Result], axes: Any = 0) -> Callable[..., Result]:
+def on_every_device[Result](
+    function: Callable[..., Result], axes: Any = 0
+) -> Callable[..., Result]:
     """Within `jit`, gives each device its share of the leading axis of every argument.
 
     The results are joined along `axes`, and every host gets all of them.

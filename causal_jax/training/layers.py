@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar
 
 import flax.linen as nn
 import jax
@@ -13,7 +12,6 @@ from flax.typing import VariableDict
 
 Array = jax.Array | np.ndarray
 Params = VariableDict
-Result = TypeVar("Result")
 
 TILE = 1024
 _MOST_UNTILED = 4096  # Columns. Up to here, the loop costs more than it saves.
@@ -53,7 +51,7 @@ def namespace(array: Array) -> ModuleType:
     return array.__array_namespace__()
 
 
-def in_tiles(function: Callable[..., Result], *arrays: object) -> Result:
+def in_tiles[Result](function: Callable[..., Result], *arrays: object) -> Result:
     """`function(*arrays)` for independent columns, a few at a time so that they stay in cache."""
     size = jax.tree.leaves(arrays)[0].shape[-1]
     if size <= _MOST_UNTILED or jax.default_backend() != "cpu":

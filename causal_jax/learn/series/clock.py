@@ -12,10 +12,10 @@ _LEAST_OWN_CLOCK = 100  # Steps of an episode that is to have seasons of its own
 def find_seasons(changes: np.ndarray, episode: np.ndarray, step: np.ndarray) -> list[float]:
     """The frequencies, in radians a step, of sharp peaks in at least two of `changes [R, N]`."""
     index = np.unique(episode, return_inverse=True)[1]
-    kept, count = index < _MOST_EPISODES, min(_MOST_EPISODES, index.max() + 1)
+    kept, count = index < _MOST_EPISODES, min(_MOST_EPISODES, int(index.max()) + 1)
     # A sample of a long recording is spread out. Its first stretch will do.
     kept &= step < step.min() + 2 * len(step)
-    at, steps = (index[kept], step[kept] - step.min()), np.ptp(step[kept]) + 1
+    at, steps = (index[kept], step[kept] - step.min()), int(np.ptp(step[kept])) + 1
     if steps < _NEARBY:
         return []
     grid, seen = np.zeros((count, steps, changes.shape[1])), np.zeros((count, steps, 1))
