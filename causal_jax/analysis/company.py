@@ -20,7 +20,7 @@ import numpy as np
 
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import Corpus, list_frames
-from causal_jax.learn.table import Table, as_rows, concatenate, map_batches
+from causal_jax.learn.table import Table, as_rows, concatenate, map_tiles
 from causal_jax.model.encoding import Batch, linear_inputs
 from causal_jax.model.gated import Gated
 from causal_jax.model.model import Model
@@ -171,9 +171,9 @@ class HeldOut:
             senders = np.where(table.senders == NOBODY, NOBODY, as_rows(places, crowd))
             strangers, donor = table.with_senders(senders), self._read(frames, table.candidates)
 
-            def batch(
+            def score(
                 rows: np.ndarray, strangers: Table = strangers, donor: Table = donor
-            ) -> Batch:
+            ) -> jax.Array:
                 found, theirs = (
                     strangers.batch(rows),
                     np.where(donor.ready[rows], rows, rows - rows % crowd),
@@ -181,10 +181,9 @@ class HeldOut:
                 listed = (donor.senders[theirs] != NOBODY)[..., None]
                 offsets = np.where(listed, donor.offsets(theirs), table.offsets(rows))
                 moved = found.senders._replace(position=found.own.position + offsets.T)
-                return dataclasses.replace(found, senders=moved)
+                return _score(self.causes, dataclasses.replace(found, senders=moved))[0]
 
-            score = functools.partial(_score, self.model.causes)
-            scores.append(map_batches(score, map(batch, table.tiles(self.rows)), len(self.rows))[0])
+            scores.append(map_tiles(score, table.tiles(self.rows), len(self.rows)))
         return self.gain(scores)
 
     @functools.cached_property

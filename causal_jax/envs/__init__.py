@@ -11,7 +11,7 @@ from causal_jax.envs.lorenz96 import Lorenz96
 from causal_jax.envs.mixed_gas import MixedGas
 from causal_jax.envs.mujoco_balls import MujocoBalls
 from causal_jax.envs.pusher import Pusher
-from causal_jax.envs.rollout import simulate
+from causal_jax.envs.rollout import simulate, simulate_on_device
 from causal_jax.envs.sensor import Sensor
 from causal_jax.envs.soft_forces import SoftForces
 from causal_jax.envs.springs import Charges, Springs
@@ -54,4 +54,5 @@ __all__ = [
     "World",
     "record_gym",
     "simulate",
+    "simulate_on_device",
 ]

@@ -15,11 +15,12 @@ from causal_jax.envs.base import Env, World
 from causal_jax.envs.hard_spheres import HardSpheres
 from causal_jax.envs.linked import Linked
 from causal_jax.envs.mujoco_balls import MujocoBalls
-from causal_jax.training.devices import map_sharded, on_every_device
+from causal_jax.training.devices import map_sharded, on_every_device, tile_size
 
 _LANES = 64
 _OBJECTS_AT_ONCE = 1024
 _OBJECT_STEPS_AT_ONCE = 2**18
+_ACCELERATED = 64  # Times as many.
 _MAX_HEADROOM = 64
 _JAMMED = "too many collisions in one step: lower dt or the speed, or widen the box"
 
@@ -40,15 +41,15 @@ def simulate(
     require_room(
         (episodes, steps + 1, count), per_object, "these episodes", "simulate fewer, or to a folder"
     )
-    devices = jax.device_count()
+    devices, tile = jax.device_count(), max(1, tile_size(_OBJECTS_AT_ONCE, _ACCELERATED) // count)
     if isinstance(env, MujocoBalls):
         record, tile, devices = _record_engine, 1, 1
     elif isinstance(env, Linked):
-        record, tile = _record_linked, max(1, _OBJECTS_AT_ONCE // count)
-    elif type(env) is HardSpheres and 1 < count <= lanes.MAX_DISCS:
-        record, tile = _record_lanes, _LANES
+        record = _record_linked
+    elif _fits_lanes(env):
+        record, tile = _record_lanes, tile_size(_LANES, _ACCELERATED)
     else:
-        record, tile = _record_steps, max(1, _OBJECTS_AT_ONCE // count)
+        record = _record_steps
     each = -(-episodes // devices)
     tile = devices * -(-each // -(-each // tile))  # Equal tiles compile once and pad little.
 
@@ -73,6 +74,36 @@ def simulate(
         edges=np.concatenate(edges) if edges else None,
         **arrays,  # type: ignore[arg-type]
     )
+
+
+@functools.partial(jax.jit, static_argnames=("env", "episodes", "steps"))
+def simulate_on_device(
+    env: Env | Linked, key: jax.Array, episodes: int = 256, steps: int = 200
+) -> dict[str, jax.Array]:
+    """The episodes of `simulate` as a pure function, all at once and left on the device.
+
+    Returns:
+      Arrays under the names of `Trajectories`. Large crowds have `parents [E, T, N, K]` in place
+      of `graphs`. If `overflow` is true, some episode is wrong, and `simulate` would redo it.
+    """
+    require(isinstance(env, Env | Linked), "this world runs on the host; use simulate")
+    require(episodes >= 1 and steps >= 1, "episodes and steps must be at least 1")
+    numbers = jnp.arange(episodes + -episodes % jax.device_count())
+    if isinstance(env, Linked):
+        arrays = _linked(env, key, numbers, steps)
+    elif _fits_lanes(env):
+        states, graphs, jammed = _lanes(env, _start(env, key, numbers), steps)
+        arrays = {"states": states.swapaxes(0, 1), "graphs": graphs, "overflow": jammed}
+    else:
+        first = _start(env, key, numbers)
+        arrays = _scan(env, key, numbers, first, 0, steps)
+        arrays["states"] = jnp.concatenate([first[:, None], arrays["states"]], 1)
+    overflow = jnp.any(arrays.pop("overflow", False))
+    return {name: values[:episodes] for name, values in arrays.items()} | {"overflow": overflow}
+
+
+def _fits_lanes(env: World) -> bool:
+    return type(env) is HardSpheres and 1 < env.num_objects <= lanes.MAX_DISCS
 
 
 def _first_states(env: Env, key: jax.Array, numbers: jax.Array) -> jax.Array:
@@ -122,7 +153,8 @@ def _record_lanes(env: World, key: jax.Array, numbers: np.ndarray, steps: int) -
 
 def _record_steps(env: World, key: jax.Array, numbers: np.ndarray, steps: int) -> Arrays:
     assert isinstance(env, Env)
-    longest = max(1, _OBJECT_STEPS_AT_ONCE * jax.device_count() // (len(numbers) * env.num_objects))
+    room = tile_size(_OBJECT_STEPS_AT_ONCE, _ACCELERATED) * jax.device_count()
+    longest = max(1, room // (len(numbers) * env.num_objects))
     length = -(-steps // -(-steps // longest))
     state = np.asarray(_start(env, key, numbers))
     pieces: dict[str, list[np.ndarray]] = {"states": [state[:, None]]}

@@ -1,7 +1,7 @@
 """Frames of the data as rows of encoded objects, from which batches are drawn."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -13,7 +13,7 @@ from causal_jax.model.observations import Observations, changes, observe
 from causal_jax.model.schema import Scenes, Schema
 from causal_jax.model.smooth import HORIZONS
 from causal_jax.model.space import nearest, wrap
-from causal_jax.training.devices import map_on_cores
+from causal_jax.training.devices import map_on_cores, tile_size
 
 _ROWS_AT_ONCE, _PAIRS_AT_ONCE = 2**14, 2**13
 
@@ -177,19 +177,19 @@ class Table:
 
     def tiles(self, rows: np.ndarray) -> np.ndarray:
         """`rows [R]` as `[tiles, B]`, repeated to fill them, so that one size is compiled."""
-        size = max(32, _PAIRS_AT_ONCE // max(4, self.candidates))
+        size = max(32, tile_size(_PAIRS_AT_ONCE, 8) // max(4, self.candidates))
         return np.resize(rows, (max(1, -(-len(rows) // size)), size))
 
     def map[Result](self, function: Callable[[Batch], Result], rows: np.ndarray) -> Result:
         """`function` of the batches of `rows [R]`, joined. The last axis of each result is R."""
-        return map_batches(function, map(self.batch, self.tiles(rows)), len(rows))
+        return map_tiles(lambda tile: function(self.batch(tile)), self.tiles(rows), len(rows))
 
 
-def map_batches[Result](
-    function: Callable[[Batch], Result], batches: Iterable[Batch], size: int
+def map_tiles[Result](
+    function: Callable[[np.ndarray], Result], tiles: np.ndarray, size: int
 ) -> Result:
     """The first `size` columns of the results, as NumPy arrays."""
-    parts = map_on_cores(lambda batch: jax.device_get(function(batch)), batches)
+    parts = map_on_cores(lambda tile: jax.device_get(function(tile)), tiles)
     return jax.tree.map(lambda *x: np.concatenate(x, -1)[..., :size], *parts)
 
 

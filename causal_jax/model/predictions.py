@@ -13,18 +13,19 @@ import numpy as np
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import NOBODY, Trajectories, require_room
 from causal_jax.model import links, mismatch, regimes
-from causal_jax.model.gated import Gated
+from causal_jax.model.gated import Gated, Networks
 from causal_jax.model.linked import Linked
 from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.observations import observe
 from causal_jax.model.schema import Outcome, Scenes, Window
 from causal_jax.model.space import nearest
-from causal_jax.training.devices import map_on_cores
+from causal_jax.training.devices import map_on_cores, on_accelerator, tile_size
 
 if TYPE_CHECKING:
     from causal_jax.model.model import Model, Step
 
-_PAIRS_AT_ONCE = 2**14
+_PAIRS_AT_ONCE, _ACCELERATED = 2**14, 16
+_MOST_COMPARED = 1024  # Objects. Among more, a tree on the host finds neighbours sooner.
 _LEAN_FROM = 2**20  # Object-steps, from which it pays to compile code that gives g alone.
 _CHECKED_OBJECTS = 20_000
 _LINKS_AT_ONCE = 2**20  # Pairs, each for one step.
@@ -88,13 +89,19 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
     if isinstance(model.causes, Mechanisms) and model.schema.actions:
         pushes = np.zeros((*shape, model.causes.actions), np.float32)
     data = prepare(model, data, extrapolate)
-    for scenes, step in steps(model, data):
+
+    def fill(scenes: Scenes) -> None:
+        step = _judge(model, data, scenes)
         assert step.posterior is not None
         listed = np.asarray(step.senders != NOBODY)
         at, here = object_index(scenes)
-        ends = tuple(pair_index(scenes, step, listed).T)
-        probs[ends], influence[ends] = step.edge_probs[listed], step.influence[listed]
-        posteriors[ends] = step.posterior.edge_probs[listed]
+        frame = np.arange(len(listed))[:, None, None]
+        first = (scenes.episode.astype(int) * data.num_steps + scenes.step)[frame] * count
+        ends = (first + scenes.places[frame, step.senders]) * count + scenes.places[..., None]
+        ends = ends[listed]
+        probs.put(ends, step.edge_probs[listed])
+        influence.put(ends, step.influence[listed])
+        posteriors.put(ends, step.posterior.edge_probs[listed])
         states[at] += step.change[here][:, np.argsort(model.schema.columns(data))]
         in_range[at] = step.in_range[here]
         if actions is not None:
@@ -103,6 +110,8 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
             pushes[at] = step.action_influence[here]
         if rewards is not None:
             rewards[scenes.episode, scenes.step] = step.reward
+
+    list(map_on_cores(fill, _scenes(model, data, None)))
     kinds = None
     if isinstance(model.causes, Linked):
         kinds = links.find_kinds(model, data, np.arange(len(probs)), walls(model, data))
@@ -161,18 +170,7 @@ def steps(
 
     Any lasting links are inferred from the `past` of each step, or else from the whole episode.
     """
-
-    def run(scenes: Scenes) -> tuple[Scenes, Step]:
-        step = _run(model, _with_candidates(model, data, scenes))
-        if model.chains:  # Again among the parents alone, so that no other object leaks in.
-            parents = np.where(step.edge_probs >= 0.5, step.senders, NOBODY)
-            again = _run(model, scenes._replace(window=scenes.window._replace(candidates=parents)))
-            assert step.posterior is not None and again.posterior is not None
-            posterior = step.posterior._replace(error=again.posterior.error)
-            step = step._replace(change=again.change, reward=again.reward, posterior=posterior)
-        return scenes, step
-
-    return map_on_cores(run, _scenes(model, data, frames, past))
+    return map_on_cores(lambda x: (x, _judge(model, data, x)), _scenes(model, data, frames, past))
 
 
 def prepare(model: Model, data: Trajectories, extrapolate: bool) -> Trajectories:
@@ -263,7 +261,9 @@ def _scenes(
 
 
 def _count_frames(model: Model, crowd: int) -> int:
-    return max(1, _PAIRS_AT_ONCE // (crowd * model.count_candidates(crowd)))
+    return max(
+        1, tile_size(_PAIRS_AT_ONCE, _ACCELERATED) // (crowd * model.count_candidates(crowd))
+    )
 
 
 def _with_candidates(
@@ -272,6 +272,9 @@ def _with_candidates(
     schema, scene = model.schema, scenes.places.shape
     if schema.variables and not count:  # Each series has its own fixed candidates.
         return scenes
+    plain = not isinstance(model.causes, Gated) or type(model.causes.networks) is Networks
+    if on_accelerator() and plain and scene[1] <= _MOST_COMPARED and not count:
+        return scenes  # The step looks for them itself.
     seen = observe(schema, scenes.window)
     points = np.asarray(seen.state[:, np.array(schema.layout.position, int)])
     points, ready = points.reshape(*scene, points.shape[1]), np.reshape(seen.ready, scene)
@@ -279,6 +282,18 @@ def _with_candidates(
     if isinstance(model.causes, Gated):
         near = model.causes.networks.restrict(data, scenes, near, model.causes.candidates)
     return scenes._replace(window=scenes.window._replace(candidates=near))
+
+
+def _judge(model: Model, data: Trajectories, scenes: Scenes) -> Step:
+    step = _run(model, _with_candidates(model, data, scenes))
+    if not model.chains:
+        return step
+    # Again among the parents alone, so that no other object leaks in.
+    parents = np.where(step.edge_probs >= 0.5, step.senders, NOBODY)
+    again = _run(model, scenes._replace(window=scenes.window._replace(candidates=parents)))
+    assert step.posterior is not None and again.posterior is not None
+    posterior = step.posterior._replace(error=again.posterior.error)
+    return step._replace(change=again.change, reward=again.reward, posterior=posterior)
 
 
 def _run(model: Model, scenes: Scenes, graph: np.ndarray | None = None, lean: bool = False) -> Step:
@@ -289,7 +304,7 @@ def _run(model: Model, scenes: Scenes, graph: np.ndarray | None = None, lean: bo
     window, outcome, graph = jax.tree.map(lambda x: x[rows], inputs)
     window = window._replace(walls=np.float32(scenes.window.walls))
     step = _edges_alone(model, window) if lean else _step(model, window, graph, outcome)
-    return jax.tree.map(lambda x: np.asarray(x)[:size], step)
+    return jax.tree.map(lambda x: x[:size], jax.device_get(step))
 
 
 @jax.jit

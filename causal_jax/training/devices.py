@@ -22,6 +22,15 @@ def count_cores() -> int:
     return os.cpu_count() or 1
 
 
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def tile_size(on_cpu: int, times: int) -> int:
+    """A CPU wants work that fits its cache. An accelerator needs many `times` that to be busy."""
+    return on_cpu * times if on_accelerator() else on_cpu
+
+
 def map_on_cores[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:

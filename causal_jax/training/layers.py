@@ -10,6 +10,8 @@ import numpy as np
 from flax import traverse_util
 from flax.typing import VariableDict
 
+from causal_jax.training.devices import on_accelerator
+
 Array = jax.Array | np.ndarray
 Params = VariableDict
 
@@ -54,7 +56,7 @@ def namespace(array: Array) -> ModuleType:
 def in_tiles[Result](function: Callable[..., Result], *arrays: object) -> Result:
     """`function(*arrays)` for independent columns, a few at a time so that they stay in cache."""
     size = jax.tree.leaves(arrays)[0].shape[-1]
-    if size <= _MOST_UNTILED or jax.default_backend() != "cpu":
+    if size <= _MOST_UNTILED or on_accelerator():
         return function(*arrays)
     count = -(-size // TILE)
 

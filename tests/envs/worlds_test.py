@@ -68,3 +68,16 @@ def test_the_sensor_adds_its_share_of_noise_and_drops_velocity(gas):
     assert seen.feature_names == ("x", "y")
     clean = gas.states[..., :2]
     assert (seen.states - clean).std() / clean.std() == pytest.approx(0.02, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["hard_spheres", "pusher", "springs"])
+def test_episodes_on_the_device_are_those_of_simulate_and_need_no_copy(name):
+    env, key = envs.WORLDS[name](), jax.random.key(3)
+    expected = envs.simulate(env, key, 3, 6)
+    with jax.transfer_guard("disallow"):
+        envs.simulate_on_device(env, key, 3, 6)
+    found = jax.jit(lambda key: envs.simulate_on_device(env, key, 3, 6))(key)
+    assert not found.pop("overflow")
+    assert {"states", "graphs"} <= found.keys()
+    for field, values in found.items():
+        np.testing.assert_allclose(values, getattr(expected, field), rtol=1e-4, atol=1e-3)
