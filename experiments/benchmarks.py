@@ -121,11 +121,8 @@ def run_stretches(seed: int) -> dict:
 
 def run_null(name: str, seed: int) -> dict:
     states = getattr(series, name)(np.random.default_rng([seed, 1]))
-    return {
-        "verdict": cj.discover(cj.Trajectories(states[None]), jax.random.key(seed)).report[
-            "verdict"
-        ]
-    }
+    data = cj.Trajectories(np.array(states, ndmin=3))
+    return {"verdict": cj.discover(data, jax.random.key(seed)).report["verdict"]}
 
 
 def race(seed: int) -> dict:

@@ -69,6 +69,20 @@ def spikes(rng: np.random.Generator) -> np.ndarray:
     return (rng.random((_STEPS, 6)) < 0.02) * rng.exponential(3, (_STEPS, 6))
 
 
+def episode_levels(rng: np.random.Generator) -> np.ndarray:
+    """`[E, T, N]`, like the next two."""
+    return rng.normal(size=(200, 40, 3)) + 2 * rng.normal(size=(200, 1, 1))
+
+
+def episode_slopes(rng: np.random.Generator) -> np.ndarray:
+    return rng.normal(size=(60, 90, 3)) + rng.normal(size=(60, 1, 1)) * np.arange(90)[:, None] / 20
+
+
+def episode_phases(rng: np.random.Generator) -> np.ndarray:
+    phase = 2 * np.pi * np.arange(120)[:, None] / 24 + rng.uniform(0, 6, (40, 1, 1))
+    return rng.normal(size=(40, 120, 3)) + 2 * np.sin(phase + np.arange(3))
+
+
 WITHOUT_INTERACTION = (
     autocorrelated,
     random_walks,
@@ -77,4 +91,7 @@ WITHOUT_INTERACTION = (
     shared_drift,
     hidden_driver,
     spikes,
+    episode_levels,
+    episode_slopes,
+    episode_phases,
 )

@@ -30,8 +30,6 @@ def pytest_collection_modifyitems(items):
 def hasty_environment():
     """For subprocesses that mostly compile: that gets five times faster, and running slower."""
     flags = "--xla_backend_optimization_level=0"
-    if jax.__version__.startswith("0.10."):
-        flags += " --xla_cpu_use_fusion_emitters=false"
     return {**os.environ, "XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
 
 

@@ -1,11 +1,13 @@
 """The verdict on series, and their links in the user's names."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
 from causal_jax.analysis.company import Estimate
 from causal_jax.analysis.verdict import Finding, Verdict
+from causal_jax.data.trajectories import Trajectories
 from causal_jax.learn.run import Run
 from causal_jax.learn.series import parents, stepwise
 from causal_jax.learn.series.graph import Graph, find_graph
@@ -24,14 +26,15 @@ _CHECKED_STATES = 100_000
 
 def discover_series(run: Run) -> Finding:
     corpus = run.corpus
-    table = read_table(corpus.schema, corpus.files, corpus.train, corpus.held_out)
+    files = [corpus.cleaned(file) for file in range(len(corpus.files))]
+    table = read_table(corpus.schema, files, corpus.train, corpus.held_out)
     graph, count = find_graph(table), table.count
     linked = sorted({x.effect for x in graph.links if max(x.cause, x.effect) < count})
     gain = _gain(table, graph, linked)
     if linked and gain.value <= 0:
         graph = _without_links(table, graph)
     model = fit_mechanisms(run, table, graph)
-    errors, influence = _measure(run, model)
+    errors, influence = _measure(model, files, corpus.tests(_CHECKED_STATES))
     model = model.replace(
         support=model.support.replace(error=errors[0].sum() / (errors[1].sum() or 1))
     )
@@ -42,7 +45,9 @@ def discover_series(run: Run) -> Finding:
     # Least squares gains from a shared clock or driver, which no link should stand for.
     excused = graph.clocked or graph.same_step.any() or not varies.any()
     loses = not excused and np.log(ours / theirs).mean() > np.log(_WORSE)
-    missable = float((parents.threshold(table) ** 0.5 + 1) / len(table.train.step) ** 0.5)
+    missable = float(
+        (parents.threshold(table) ** 0.5 + 1) / max(1, _count_rows(table).min()) ** 0.5
+    )
     figures = {
         "gain_over_no_edges": gain._asdict(),
         "relative_errors": {n: float(x.sum() / max(1, len(x))) for n, x in shares.items()},
@@ -58,7 +63,8 @@ def discover_series(run: Run) -> Finding:
 def _decide(
     table: Table, graph: Graph, linked: bool, gain: Estimate, loses: bool, missable: float
 ) -> Verdict:
-    rows, lags = len(table.train.step), table.schema.window
+    rows, lags, scarce = _count_rows(table).min(), table.schema.window, _find_scarce(table)
+    gaps = f"gaps could hide links of {', '.join(scarce)}, seldom recorded two steps in a row"
     if loses:
         reason = (
             "on held-out data the model loses to least squares, so its graph is not to be trusted"
@@ -69,6 +75,7 @@ def _decide(
             "The series interact: the past of some predicts others beyond their own past and any "
             f"trend or season. On held-out steps that gains {gain.value:.2g} nats a number."
         )
+        reason += f" But {gaps}." * bool(scarce)
         return Verdict("interaction", reason, True)
     if graph.same_step.any():
         reason = (
@@ -78,6 +85,7 @@ def _decide(
         return Verdict("common_cause", reason, False)
     if linked or rows < _LEAST_ROWS_FOR_NONE:
         reason = f"no evidence of interaction, but {rows} steps could easily hide it"
+        reason = f"no evidence of interaction, but {gaps}" if scarce else reason
         reason = (
             "the links that training found did not hold on held-out steps" if linked else reason
         )
@@ -88,6 +96,19 @@ def _decide(
         "so could a larger one that is rare."
     )
     return Verdict("no_interaction", reason, False)
+
+
+def _count_rows(table: Table) -> np.ndarray:
+    """`[N]`, the training steps that show each series change. A constant one has nothing to hide."""
+    train, count = table.train, table.count
+    constant = np.isinf(table.sources.spread[:count]) & train.known[:, :count].any(0)
+    return np.where(constant, len(train.step), train.known[:, :count].sum(0))
+
+
+def _find_scarce(table: Table) -> list[str]:
+    """The series whose gaps leave too few steps for a test."""
+    least = min(_LEAST_ROWS_FOR_NONE, len(table.train.step) / 2)
+    return [table.schema.series[i] for i in np.flatnonzero(_count_rows(table) < least)]
 
 
 def _gain(table: Table, graph: Graph, effects: list[int]) -> Estimate:
@@ -119,10 +140,12 @@ def _without_links(table: Table, graph: Graph) -> Graph:
     return dataclasses.replace(graph, terms=terms, links=links)
 
 
-def _measure(run: Run, model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """On held-out steps: `[2, N]` squared errors and changes, and the mean influence `[N, K]`."""
+def _measure(
+    model: Model, files: list[Trajectories], tests: Iterable[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """On the steps in `tests`: `[2, N]` squared errors and changes, and the mean influence `[N, K]`."""
     errors, influence, steps = np.zeros((2, 1)), np.zeros(()), np.zeros(())
-    for data, frames in zip(run.corpus.files, run.corpus.tests(_CHECKED_STATES), strict=True):
+    for data, frames in zip(files, tests, strict=True):
         for _, step in predictions.steps(model, data, frames):
             assert step.posterior is not None
             both = np.square([step.posterior.error, step.posterior.change])[..., 0]
@@ -180,6 +203,7 @@ def _describe(
             for i, j in np.argwhere(np.triu(graph.same_step))
         ],
         "constant": [names[i] for i in np.flatnonzero(np.isinf(table.sources.spread[:count]))],
+        "untested": _find_scarce(table),
         "duplicates": {names[copy]: names[first] for copy, first in graph.duplicates.items()},
         "seasons": graph.seasons,
     }

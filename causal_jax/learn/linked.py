@@ -68,7 +68,7 @@ def read_stretches(run: Run) -> Stretches | None:
     encoding = scaling.fit_encoding(sample, schema, free_flight=True)
     most = max(8, _PAIRS_KEPT // (steps * corpus.crowd**2))
     train, held_out = (
-        _read(corpus, schema, encoding, masks, steps, count, run.rng)
+        _read(corpus, schema, encoding, masks, steps, _starts(masks, steps, run.rng)[:count])
         for masks, count in ((corpus.train, most), (corpus.held_out, most // 8 + 2))
     )
     if not train or not held_out:
@@ -126,7 +126,7 @@ def fit_links(run: Run, data: Stretches, causes: Linked) -> Model:
         train, np.arange(train.known.shape[-1])[: _PAIRS_FOR_KINDS // (steps * count**2) + 4]
     )
     causes = _train(run, causes, train, _STAGES[0], *_start(causes))
-    causes = _choose_switching(_choose_kinds(causes, some), some)
+    causes = _choose_switching(run, data.model, _choose_kinds(causes, some), some)
     for share in _STAGES[1:]:
         known = some if causes.switches else train
         spread = float(causes.kinds.shares @ causes.kinds.spreads)
@@ -209,24 +209,26 @@ def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return episode[::2], step[::2], step[1::2]
 
 
+def _starts(masks: list[np.ndarray], steps: int, rng: np.random.Generator) -> np.ndarray:
+    """`[B, 3]`: the file, episode and first step of every stretch, shuffled."""
+    starts = [
+        (file, episode, first)
+        for file, mask in enumerate(masks)
+        for episode, start, stop in zip(*_runs(mask), strict=True)
+        for first in range(start, stop - LEAST_STRETCH + 1, steps)
+    ]
+    return rng.permutation(np.reshape(starts, (-1, 3)))
+
+
 def _read(
     corpus: Corpus,
     schema: Schema,
     encoding: Encoding,
     masks: list[np.ndarray],
     steps: int,
-    most: int,
-    rng: np.random.Generator,
+    starts: np.ndarray,
 ) -> Episodes | None:
-    starts = np.array(
-        [
-            (file, episode, first)
-            for file, mask in enumerate(masks)
-            for episode, start, stop in zip(*_runs(mask), strict=True)
-            for first in range(start, stop - LEAST_STRETCH + 1, steps)
-        ]
-    ).reshape(-1, 3)
-    starts, parts = rng.permutation(starts)[:most], []
+    parts = []
     for file in np.unique(starts[:, 0]).tolist():
         at, mask = starts[starts[:, 0] == file, 1:], np.pad(masks[file], ((0, 0), (0, steps)))
         read = links.read_episodes(
@@ -344,12 +346,19 @@ def _choose_kinds(causes: Linked, data: Episodes) -> Linked:
     return causes.replace(kinds=prior)
 
 
-def _choose_switching(causes: Linked, data: Episodes) -> Linked:
-    """Lets links switch if the halves of stretches disagree, and switches explain that."""
+def _choose_switching(run: Run, model: Model, causes: Linked, data: Episodes) -> Linked:
+    """Lets links switch if the halves of stretches disagree, and switches explain that.
+
+    Rare switches show only between distant stretches of an episode.
+    """
     steps, seen = data.known.shape[1], _seen(causes, data)
     early = (np.arange(steps) < steps // 2)[:, None]
     first, second = (_infer(causes, data._replace(known=data.known & x)) for x in (early, ~early))
     changed = mixtures.disagreement(first.probs[seen], second.probs[seen], causes.kinds)
+    distant, apart = _compare_distant(run, model, causes, steps, data.known.shape[-1])
+    if distant > _LEAST_CHANGED + 2 * changed:
+        prior = causes.kinds.replace(rate=float(np.clip(distant / apart, *_RATES)))
+        return causes.replace(kinds=prior, switches=True)
     if changed < _LEAST_CHANGED:
         return causes
     prior = causes.kinds.replace(rate=float(np.clip(2 * changed / steps, *_RATES)))
@@ -359,6 +368,27 @@ def _choose_switching(causes: Linked, data: Episodes) -> Linked:
     errors = (changes - (_strengths(x, data)[:, :, :, None] * messages).sum(-1) for x in options)
     stays, switches = (np.log1p(x**2).sum((2, 3)) + 1e-9 for x in errors)
     return options[bool(np.log(stays / switches).mean() > _GAIN_OF_SWITCHES)]
+
+
+def _compare_distant(
+    run: Run, model: Model, causes: Linked, steps: int, most: int
+) -> tuple[float, float]:
+    """The disagreement between two stretches of one episode, and how many steps apart they are."""
+    masks = run.corpus.train
+    starts = _starts(masks, steps, run.rng.spawn(1)[0])
+    starts = starts[np.lexsort((starts[:, 1], starts[:, 0]))]
+    index = np.flatnonzero((starts[1:, :2] == starts[:-1, :2]).all(1))
+    index = index[:: 1 + len(index) // most]
+    first, second = (
+        _read(run.corpus, model.schema, model.encoding, masks, steps, starts[index + i])
+        for i in (0, 1)
+    )
+    if not first or not second:
+        return 0.0, 1.0
+    seen = _seen(causes, first) & _seen(causes, second)
+    probs = _infer(causes, first).probs[seen], _infer(causes, second).probs[seen]
+    apart = abs(starts[index + 1, 2] - starts[index, 2]).mean()
+    return mixtures.disagreement(probs[0], probs[1], causes.kinds), float(apart)
 
 
 def _choose_slack(causes: Linked, data: Episodes) -> float:

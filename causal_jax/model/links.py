@@ -102,7 +102,8 @@ def find_kinds(
     def by_episode(causes: Linked, found: Equations) -> np.ndarray:
         seen = (np.asarray(found.messages) != 0).any(3)
         probs = (np.asarray(infer(causes, found).probs) * seen).sum(3).transpose(1, 3, 2, 0)
-        probs[..., 0] += probs.sum(-1) == 0  # A pair that never met, or an object with itself.
+        probs[probs.sum(-1) == 0] = causes.kinds.shares  # A pair that never met.
+        probs[:, np.eye(data.num_objects, dtype=bool)] = np.eye(probs.shape[-1])[0]
         return probs / probs.sum(-1, keepdims=True)
 
     return _map_episodes(by_episode, model, data, episodes, walls)

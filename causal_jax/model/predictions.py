@@ -33,7 +33,7 @@ _LINKS_AT_ONCE = 2**20  # Pairs, each for one step.
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """Only `edge_posteriors` and `links` see beyond step t. All are zero where an object is absent.
+    """Only `edge_posteriors` and `links` see beyond step t. Absent objects get no edges.
 
     Attributes:
       edge_probs: `[E, T, N, N]`, g. Row is the cause, and the diagonal is one.
@@ -47,7 +47,8 @@ class Prediction:
         spread that the effect's own past leaves. The diagonal is zero.
       in_range: `[E, T, N]`, false where a state is far outside training or was set aside.
       links: `[E, N, N, K]`, the probability of each kind of lasting link, given the whole episode
-        and averaged over it. Kind 0 is no link. None unless the model has lasting links.
+        and averaged over it. Kind 0 is no link, and a pair that never met gets each kind's share.
+        None unless the model has lasting links.
       action_influence: `[E, T, A, N]`, like `influence`. None unless it has series and actions.
     """
 

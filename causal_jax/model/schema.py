@@ -16,6 +16,7 @@ from causal_jax.model.space import Space
 from causal_jax.training.layers import Array
 
 MAX_OBJECTS_WITHOUT_POSITION = 256
+WILD = 9  # Half ranges from the middle of a series' range, beyond which a value counts as a gap.
 _CLEANED_AT_ONCE = 2**20  # Object-steps.
 
 
@@ -74,7 +75,7 @@ class Schema(struct.PyTreeNode):
     Attributes:
       origin: `[D]`, subtracted in double precision before anything else.
       space, filter: of the features that are modelled.
-      faults: None if no row is ever set aside.
+      faults: None if there are no tracks to have any.
       feature_names: `[D]`, or None if they had none.
       type_names: the kinds of object. Empty if there is only one.
       actions: A.
@@ -234,6 +235,12 @@ class Schema(struct.PyTreeNode):
         Without `breaks`, jumps and swaps stay.
         """
         columns, counts = self.columns(data), dict.fromkeys(fault_kinds.KINDS, 0)
+        if self.variables is not None:
+            order = np.argsort(self.places(data))
+            off = abs(data.states[..., 0] - self.variables.origin[order])
+            wild = data.presence & (off > WILD * self.variables.unit[order])
+            counts["sentinels"] = int(wild.sum())
+            return data.replace(present=data.presence & ~wild) if wild.any() else data, counts
         if self.faults is None:
             return data, counts
         present, stride = data.presence.copy(), max(1, _CLEANED_AT_ONCE // data.presence[0].size)

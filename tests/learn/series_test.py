@@ -19,7 +19,8 @@ NAMES = ("rain", "river", "sun", "soil", "level", "gauge")
 
 
 def graph_of(states):
-    data = states if isinstance(states, cj.Trajectories) else cj.Trajectories(states[None])
+    given = isinstance(states, cj.Trajectories)
+    data = states if given else cj.Trajectories(np.array(states, ndmin=3))
     train, held_out = split(data, 0.15, np.random.default_rng(0))
     return find_graph(read_table(series_schema(data, train, 12), [data], [train], [held_out]))
 
@@ -153,6 +154,41 @@ def test_influence_within_a_step_is_undirected():
         x[t, 1] += 0.3 * x[t - 1, 1] + 0.7 * x[t, 0]
     graph = graph_of(x)
     assert not graph.links and np.argwhere(graph.same_step).tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_level_does_not_act_back_on_its_inflow(seed):
+    x = np.random.default_rng(seed).normal(size=(2000, 3))
+    x[:, 1] = np.cumsum(np.append(0, x[:-1, 0])) + 0.3 * x[:, 1]
+    assert lags_of(graph_of(x)) == {(0, 1): 1}
+
+
+def test_a_link_holds_in_short_episodes_with_their_own_levels():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 16, 3))
+    x[:, 2:, 1] += 0.6 * x[:, :-2, 0]
+    assert lags_of(graph_of(x + rng.normal(size=(400, 1, 3)))) == {(0, 1): 2}
+
+
+def test_a_number_that_stands_for_a_gap_is_set_aside():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 3))
+    x[3:, 1] += 0.8 * x[:-3, 0]
+    x[500, [0, 2]], x[rng.choice(2000, 100, replace=False), 1] = -99999, 999
+    report = cj.discover(cj.Trajectories(x[None]), KEY, CONFIG).report
+    assert [(x["cause"], x["effect"], x["lag"]) for x in report["series"]["links"]] == [
+        ("0", "1", 3)
+    ]
+    assert report["set_aside"]["sentinels"] == 102 and not report["series"]["duplicates"]
+
+
+def test_a_series_with_no_two_steps_in_a_row_is_named_and_not_cleared():
+    x = np.random.default_rng(0).normal(size=(2000, 3))
+    x[3:, 1] += 0.8 * x[:-3, 0]
+    x[1::2, 1] = np.nan
+    report = cj.discover(cj.Trajectories(x[None], NAMES[:3]), KEY, CONFIG).report
+    assert report["verdict"] == "too_little_data" and "river" in report["explanation"]
+    assert report["series"]["untested"] == ["river"] and not report["series"]["constant"]
 
 
 @pytest.mark.parametrize("make", series.WITHOUT_INTERACTION)

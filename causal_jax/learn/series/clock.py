@@ -6,6 +6,7 @@ from scipy import linalg, ndimage, stats
 _MOST_SEASONS, _MOST_EPISODES = 12, 32
 _NEARBY = 31  # Frequencies, whose median power a season must stand out from.
 _CHANCE = 1e-3
+_STEPS_A_CURVE = 4
 _LEAST_OWN_CLOCK = 100  # Steps of an episode that is to have seasons of its own phase.
 
 
@@ -53,6 +54,28 @@ def clock_basis(episode: np.ndarray, step: np.ndarray, seasons: list[float]) -> 
         columns.append(np.zeros((len(step), sum(x.shape[1] for x in own))))
         columns[-1][index == i] = np.hstack(own)
     return np.asarray(linalg.orth(np.hstack(columns), 1e-6))
+
+
+def steady_basis(step: np.ndarray, seasons: list[float]) -> np.ndarray:
+    """`[R, C]`, orthonormal: a constant and the `seasons`."""
+    return np.asarray(linalg.orth(np.hstack([_slow(step, 1), _waves(step, seasons)]), 1e-6))
+
+
+def beyond_own_clocks(
+    x: np.ndarray, episode: np.ndarray, step: np.ndarray, seasons: list[float]
+) -> np.ndarray:
+    """`x [R, C]` less each episode's own level, slope and seasons, as far as its length allows."""
+    _, starts, index, lengths = np.unique(episode, True, True, True)
+    time, steady = step - step[starts][index], 2 * len(seasons)
+    slow, waves = _slow(time, 3), _waves(time, seasons)
+    paired = waves[:, np.arange(steady).reshape(2, -1).T.ravel()]
+    own = np.hstack([slow[:, :2], paired, slow[:, 2:], waves[:, steady:]])
+    own *= np.arange(own.shape[1]) < (lengths[index, None] - 1) / _STEPS_A_CURVE
+    left = np.hstack([own[:, own.any(0)], x])
+    while left.shape[1] > x.shape[1]:  # Gram-Schmidt, in all episodes at once.
+        curve, sums = left[:, :1], np.add.reduceat(left[:, :1] * left, starts)
+        left = left[:, 1:] - curve * (sums[:, 1:] / (sums[:, :1] + 1e-12))[index]
+    return left
 
 
 def _scaled(time: np.ndarray) -> np.ndarray:

@@ -86,11 +86,16 @@ def find_graph(table: Table) -> Graph:
         x.reshape(-1, count, count) for x in stepwise.correlations(news[:, table.actions :], alone)
     )
     together, links = stepwise.correlations(alone, alone)[1], []
+    # A forecast has no clock, so its own past must stand in for one.
+    level = np.full((len(alone), 1), len(alone) ** -0.5)
+    plain = [dataclasses.replace(x, clock=level) for x in regressions]
+    steady = clock.steady_basis(train.step, seasons)
     for j, regression in enumerate(regressions):
         terms[j], evidence = regression.confirm(terms[j])
         if j < count and evidence:
             kept = _beside_partners(regression, terms, partners[j], after)
             driven = _is_driven(regression, terms[j], together[j])
+            kept &= _under_other_clocks(plain[j], terms[j], evidence, steady, seasons)
             false = {
                 i
                 for i, value in evidence.items()
@@ -101,9 +106,6 @@ def find_graph(table: Table) -> Graph:
         left = {cause for term in terms[j] for cause in regression.causes(term)}
         links += [_describe(regression, terms[j], i, evidence[i]) for i in sorted(left)]
 
-    # A forecast has no clock, so its own past must stand in for one.
-    level = np.full((len(alone), 1), len(alone) ** -0.5)
-    plain = [dataclasses.replace(x, clock=level) for x in regressions]
     squares = np.array([[np.square(x.alone).sum() for x in each] for each in (regressions, plain)])
     chance = 1 - (basis.shape[1] + threshold + 3 * basis.shape[1] ** 0.5) / len(alone)
     statistic = lagged**2 - 2 * np.log(np.arange(1, len(lagged) + 1))[:, None, None]
@@ -190,6 +192,27 @@ def _beside_partners(
     theirs = {x for i in partners for x in terms[i] if not regression.causes(x) & causes}
     earlier = parents.columns(regression.table.train.slots, sorted(theirs - {*own}, key=repr))
     return {*regression.confirm(own, earlier, *np.asarray(curves(after[:, partners]))[1:4])[1]}
+
+
+def _under_other_clocks(
+    plain: Regression,
+    terms: list[Term],
+    evidence: dict[int, float],
+    steady: np.ndarray,
+    seasons: list[float],
+) -> set[int]:
+    """The causes that keep their `evidence` with no trend taken out, and with one in each episode.
+
+    Too little of a clock links the series that follow it. Too much links an effect back to its
+    cause, since a fitted trend knows the future.
+    """
+    others = [dataclasses.replace(plain, clock=steady)]
+    if np.ptp(plain.table.train.episode):
+        within = functools.partial(clock.beyond_own_clocks, seasons=seasons)
+        others.append(dataclasses.replace(plain, within=within))
+    found = [x.test(list(dict.fromkeys(terms + plain.own))) for x in others]
+    most = parents.threshold(plain.table)
+    return {i for i, value in evidence.items() if min(x[i] for x in found) >= min(most, value / 2)}
 
 
 def _is_driven(regression: Regression, terms: list[Term], together: np.ndarray) -> bool:

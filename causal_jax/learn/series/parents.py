@@ -5,7 +5,7 @@ A *term* is one column of that regression: a curve of one slot, or the product o
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -57,12 +57,16 @@ def threshold(table: Table) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class Regression:
-    """Of one effect on the training rows, beyond the `clock [R, C]`, with sources `allowed`."""
+    """Of one effect on the training rows, beyond the `clock [R, C]`, with sources `allowed`.
+
+    `within` takes more of a clock out of tests. It gets columns, and their episodes and steps.
+    """
 
     table: Table
     effect: int
     clock: np.ndarray
     allowed: np.ndarray
+    within: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None
 
     @functools.cached_property
     def source(self) -> np.ndarray:
@@ -151,6 +155,8 @@ class Regression:
             whole = self.known
         x = [train.effects[:, self.effect], columns(train.slots, terms), np.nan_to_num(extra)]
         both = stepwise.residual(self.clock[whole], np.column_stack(x)[whole])
+        if self.within:
+            both = self.within(both, train.episode[whole], train.step[whole])
         found = []
         for group in groups:
             tested = np.isin(np.arange(both.shape[1] - 1), [terms.index(term) for term in group])
@@ -161,21 +167,28 @@ class Regression:
     def confirm(
         self, terms: list[Term], *beside: np.ndarray
     ) -> tuple[list[Term], dict[int, float]]:
-        """Drops the weakest cause until all pass. Returns the terms, and each cause's evidence.
+        """Drops the weakest cause until all pass. Returns the terms, and each cause's evidence."""
+        while found := self.test(terms, *beside):
+            weakest = min(found, key=found.__getitem__)
+            if found[weakest] >= threshold(self.table):
+                break
+            terms = [term for term in terms if weakest not in self.causes(term)]
+        return terms, found
+
+    def test(self, terms: list[Term], *beside: np.ndarray) -> dict[int, float]:
+        """The evidence of each cause in the `terms`.
 
         A term must tell more than its own recent mean does. Slow series, like random walks, go
         together by chance far more often than a plain test allows for.
         """
-        while causes := sorted({cause for term in terms for cause in self.causes(term)}):
-            groups = [[term for term in terms if cause in self.causes(term)] for cause in causes]
-            x = columns(self.table.train.slots, [term for term in terms if self.causes(term)])
-            recent = sum(np.roll(x, lag, 0) for lag in range(1, _RECENT + 1)) / _RECENT
-            found = self.evidence(terms, groups, np.hstack([recent, *beside]))
-            weakest = int(np.argmin(found))
-            if found[weakest] >= threshold(self.table):
-                return terms, dict(zip(causes, found, strict=True))
-            terms = [term for term in terms if term not in groups[weakest]]
-        return terms, {}
+        causes = sorted({cause for term in terms for cause in self.causes(term)})
+        if not causes:
+            return {}
+        groups = [[term for term in terms if cause in self.causes(term)] for cause in causes]
+        x = columns(self.table.train.slots, [term for term in terms if self.causes(term)])
+        recent = sum(np.roll(x, lag, 0) for lag in range(1, _RECENT + 1)) / _RECENT
+        found = self.evidence(terms, groups, np.hstack([recent, *beside]))
+        return dict(zip(causes, found, strict=True))
 
 
 def find_terms(regressions: Sequence[Regression], news: np.ndarray) -> list[list[Term]]:

@@ -11,13 +11,14 @@ from causal_jax.data.errors import require
 from causal_jax.data.layout import Layout
 from causal_jax.data.trajectories import Trajectories
 from causal_jax.model.mechanisms import Sources
-from causal_jax.model.schema import Outcome, Schema, Variables, Window
+from causal_jax.model.schema import WILD, Outcome, Schema, Variables, Window
 from causal_jax.model.smoothing import Filter
 from causal_jax.model.space import Space
 
 MAX_SERIES = 1000
 NO_WALLS = np.zeros((2, 0), np.float32)
 _MOST_ROWS, _MOST_SLOTS = 30_000, 24_000_000
+_MOST_WILD, _DISTINCT_FOR_EACH = 3, 8  # Distinct values at each end of a series, and in all.
 _BLOCK = 1000  # Steps that stay together when there are too many.
 
 
@@ -77,8 +78,8 @@ def series_schema(data: Trajectories, train: np.ndarray, max_lag: int) -> Schema
         data.presence
         & (np.pad(train, [(0, 0), (0, 1)]) | np.pad(train, [(0, 0), (1, 0)]))[..., None]
     )
-    values = np.ma.array(data.states[..., 0], mask=~seen)
-    low, high = (np.ma.filled(x, 0).astype(float) for x in (values.min((0, 1)), values.max((0, 1))))
+    values = data.states[..., 0]
+    low, high = np.transpose([_find_range(values[seen[..., i], i]) for i in range(count)])
     lengths = data.live.sum(1)
     frames = int(np.clip(np.median(lengths[lengths > 0]) // 2, 1, max_lag))
     unit = np.where(low < high, (high - low) / 2, np.where(low, abs(low), 1))
@@ -93,6 +94,15 @@ def series_schema(data: Trajectories, train: np.ndarray, max_lag: int) -> Schema
         packed=False,
         variables=Variables((low + high) / 2, unit, data.object_names),
     )
+
+
+def _find_range(values: np.ndarray) -> tuple[float, float]:
+    """Without a few numbers far from all the rest, such as -9999, however often they occur."""
+    distinct = np.unique(values).astype(float)
+    if trimmed := min(_MOST_WILD, len(distinct) // _DISTINCT_FOR_EACH):
+        low, high = distinct[[trimmed, -1 - trimmed]]
+        distinct = distinct[abs(distinct - (low + high) / 2) <= WILD * (high - low) / 2]
+    return (distinct[0], distinct[-1]) if len(distinct) else (0.0, 0.0)
 
 
 def read_table(
