@@ -99,7 +99,7 @@ def _decide(
 
 
 def _count_rows(table: Table) -> np.ndarray:
-    """`[N]`, the training steps that show each series change. A constant one has nothing to hide."""
+    """`[N]`, the training steps that show each series change. A constant one hides nothing."""
     train, count = table.train, table.count
     constant = np.isinf(table.sources.spread[:count]) & train.known[:, :count].any(0)
     return np.where(constant, len(train.step), train.known[:, :count].sum(0))
@@ -143,7 +143,7 @@ def _without_links(table: Table, graph: Graph) -> Graph:
 def _measure(
     model: Model, files: list[Trajectories], tests: Iterable[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """On the steps in `tests`: `[2, N]` squared errors and changes, and the mean influence `[N, K]`."""
+    """On the `tests`: `[2, N]` squared errors and changes, and the mean influence `[N, K]`."""
     errors, influence, steps = np.zeros((2, 1)), np.zeros(()), np.zeros(())
     for data, frames in zip(files, tests, strict=True):
         for _, step in predictions.steps(model, data, frames):
