@@ -28,8 +28,11 @@ def to_seconds(texts: Sequence[str], form: str | None, step: float | None = None
     import pandas as pd  # It is slow to load, and most tables have no dates.
 
     def parse(texts: Sequence[str], form: str) -> np.ndarray:
+        whole = form
+        if "%d" in form and not re.search("%[YyG]", form):  # Python takes no day without a year.
+            texts, whole = [f"1900 {text}" for text in texts], f"%Y {form}"
         try:
-            times = pd.to_datetime(pd.Series(texts), format=form, utc=True, errors="coerce")
+            times = pd.to_datetime(pd.Series(texts), format=whole, utc=True, errors="coerce")
         except (ValueError, re.error) as error:
             raise InputError(f"--date_format cannot be {form!r}: {error}") from error
         return np.asarray((times - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds())

@@ -102,7 +102,9 @@ def _class_contents(kind: type) -> Iterable[object]:
     members = {
         name: member
         for name, member in vars(kind).items()
-        if not name.startswith("__") or isinstance(member, types.FunctionType)
+        if not name.startswith("__")
+        # The function that makes the annotations holds the whole class body, with its line number.
+        or (isinstance(member, types.FunctionType) and not name.startswith("__annotate"))
     }
     return kind.__qualname__, kind.__bases__, members
 
