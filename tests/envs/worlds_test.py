@@ -70,7 +70,7 @@ def test_the_sensor_adds_its_share_of_noise_and_drops_velocity(gas):
     assert (seen.states - clean).std() / clean.std() == pytest.approx(0.02, rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["hard_spheres", "pusher", "springs"])
+@pytest.mark.parametrize("name", ["hard_spheres", "switchboard", "springs"])
 def test_episodes_on_the_device_are_those_of_simulate_and_need_no_copy(name):
     env, key = envs.WORLDS[name](), jax.random.key(3)
     expected = envs.simulate(env, key, 3, 6)
