@@ -183,7 +183,7 @@ class HeldOut:
                 moved = found.senders._replace(position=found.own.position + offsets.T)
                 return _score(self.causes, dataclasses.replace(found, senders=moved))[0]
 
-            scores.append(map_tiles(score, table.tiles(self.rows), len(self.rows)))
+            scores.append(np.asarray(map_tiles(score, table.tiles(self.rows), len(self.rows))))
         return self.gain(scores)
 
     @functools.cached_property
