@@ -1,7 +1,10 @@
 """`causal-jax whatif`."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import datetime
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +33,7 @@ class Job(options.Job):
     episode: str | None = setting(
         None, "Its name, or its index if the data has no names. The first if unset."
     )
-    step: float = options.required("When to intervene: the data's frame number, or else the index.")
+    step: str = options.required("When to intervene: a frame number, time or date, or the index.")
     set: tuple[str, ...] = setting(
         (), "Features to set, like 3.vx=50,3.vy=0, or series, like rain=2."
     )
@@ -57,7 +60,8 @@ def run(values: flags.FlagValues) -> None:
         episodes = data.episode_names or [str(index) for index in range(data.num_episodes)]
         episode = 0 if job.episode is None else _find("episode", job.episode, episodes)
         numbers = data.numbers(episode)
-        step, names = _find_step(job.step, numbers, data.live[episode]), data.names(episode)
+        number, spell = _read_step(job.step)
+        step, names = _find_step(number, numbers, data.live[episode], spell), data.names(episode)
         here = np.where(data.presence[episode, step], names[step], None)
         changes = _parse(job, step, here, data.is_series)
         world = control.Learned(model, data, extrapolate=job.extrapolate)
@@ -82,15 +86,13 @@ def run(values: flags.FlagValues) -> None:
         shown = range(max(0, step - _STEPS_BEFORE), result.fact.num_steps)[:_GIF_STEPS]
         plots.animate_whatif(folder / "whatif.gif", result, position=world.position, steps=shown)
     if data.live[episode, result.fact.num_steps :].any():
-        print(f"The replay ends at step {report['last_step']}, where the recording has a gap.")
+        print(f"The replay ends at {spell(report['last_step'])}, where the recording has a gap.")
     if not result.valid.all():
-        first = numbers[result.valid.argmin()]
-        print(
-            f"From step {first} on, the replay has left the states that the model was trained on."
-        )
+        left = spell(numbers[result.valid.argmin()])
+        print(f"From {left} on, the replay has left the states that the model was trained on.")
     print(f"Affected objects: {len(affected)}")
     for name, first in list(affected.items())[:_LISTED]:
-        print(f"  {name!r} from step {first}")
+        print(f"  {name!r} from {spell(first)}")
     print(f"Wrote {', '.join(_RESULTS)} to {job.out}")
 
 
@@ -98,7 +100,7 @@ def _parse(job: Job, step: int, names: Any, series: bool) -> list[Any]:
     """The interventions. `names [N]` are those of the objects present at the step."""
 
     def find(name: str) -> int:
-        return _find("object", name, names)
+        return _find("series" if series else "object", name, names)
 
     changes: list[Any] = [control.Remove(step, find(name)) for name in job.remove]
     for text in job.set:
@@ -126,21 +128,43 @@ def _halve(text: str, mark: str, names: Any, complaint: str) -> tuple[str, str]:
 
 
 def _find(kind: str, name: str, names: Sequence[Any]) -> int:
-    """An exact match, or else the only one in another case."""
+    """An exact match, or else the only one in another case, or else without its unit."""
     exact = [i for i, known in enumerate(names) if known == name]
     found = exact or [i for i, known in enumerate(names) if known and fold(known) == fold(name)]
+    found = found or [i for i, known in enumerate(names) if known and _bare(known) == fold(name)]
     some = ", ".join([repr(known) for known in names if known][:8])
     require(len(found) == 1, f"there is no {kind} {name!r} there; the first are {some}")
     return found[0]
 
 
-def _find_step(number: float, numbers: np.ndarray, live: np.ndarray) -> int:
+def _bare(name: str) -> str:
+    return fold(re.sub(r"[(\[].*", "", name))
+
+
+def _read_step(text: str) -> tuple[float, Callable[[float], str]]:
+    """Its number in the data, and how to write other steps in the same way."""
+    with contextlib.suppress(ValueError):
+        return float(text), "step {:.15g}".format
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"--step is a number or a date like 2019-04-10, not {text!r}") from None
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp(), _spell_date
+
+
+def _spell_date(seconds: float) -> str:
+    return str(np.datetime_as_string(np.datetime64(round(1000 * seconds), "ms"), "auto"))
+
+
+def _find_step(
+    number: float, numbers: np.ndarray, live: np.ndarray, spell: Callable[[float], str]
+) -> int:
     """Times like 3 * 0.1 are not what people type, so a thousandth of a step is near enough."""
     require(live.any(), "the episode has no transition")
     step = int(np.where(live, abs(numbers[:-1] - number), np.inf).argmin())
     require(
         abs(numbers[step] - number) <= 1e-3 * abs(numbers[step + 1] - numbers[step]),
-        f"no step of the episode starts at {number:.15g}; the nearest is {numbers[step]:.15g}",
+        f"no step of the episode starts at {spell(number)}; the nearest is {spell(numbers[step])}",
     )
     return step
 

@@ -88,11 +88,12 @@ def replay(
 ) -> Rollout:
     """One recording under a batch of edits. States are less the origin, rewards less the fact's."""
 
-    def step(carry: tuple[Frames, jax.Array], inputs: Any) -> tuple[tuple, Rollout]:
-        (frames, reached), (time, (fact, noise)) = carry, inputs
+    def step(carry: tuple[Frames, Frames, jax.Array], inputs: Any) -> tuple[tuple, Rollout]:
+        (frames, unchanged, reached), (time, (fact, noise)) = carry, inputs
         before, acted, after, seen = recording.at(time)
         if before.links is not None:
-            frames = frames._replace(links=before.links.repeat(len(reached), 0))
+            links = before.links.repeat(len(reached), 0)
+            frames, unchanged = (x._replace(links=links) for x in (frames, unchanged))
         frames, action, blocked = edit.apply(world, edits, time, frames, acted)
         state, present = frames.states[:, -1], frames.present[:, -1]
         reached |= (state != before.states[:, -1]).any(-1) | (present != before.present[:, -1])
@@ -109,6 +110,15 @@ def replay(
             if action.ndim == 3:  # An object's own action may steer what it does to others.
                 touched |= (differs[..., None] & (was | now)).any(1)
         simulated = touched & present & recording.alive[time + 1]
+        if world.is_series:
+            # Gaps hide some of the noise. So the fact is replayed through them too, and a
+            # recorded value moves only by the difference between the two replays.
+            done = None if acted is None else jnp.broadcast_to(acted, jnp.shape(action))
+            uncut = None if blocked is None else jnp.zeros_like(blocked)
+            twin = world.advance(recordings.step_key(time), unchanged, done, uncut, noise).state
+            filled = jnp.where((seen | ~simulated)[..., None], after, twin).astype(after.dtype)
+            unchanged = unchanged.push(filled, seen | simulated)
+            other = other._replace(state=filled + (other.state - twin))
         after = jnp.where(simulated[..., None], other.state, after).astype(after.dtype)
         reward = world.score(frames, action, after, other.reward)
         if reward is not None:
@@ -116,13 +126,13 @@ def replay(
             reward = jnp.where(same, 0, reward - fact.reward)
         graph = jnp.where(touched[:, None], now, was)
         frames = frames.push(after, (seen | simulated) & ~edits.removed[:, time + 1])
-        return (frames, simulated), Rollout(
+        return (frames, unchanged, simulated), Rollout(
             state, present, graph, reward, other.overflow, other.valid
         )
 
     first = jax.tree.map(lambda x: jnp.repeat(x, len(edits.values), 0), recording.at(0)[0])
-    start = first, jnp.zeros(first.kinds.shape, bool)
-    (last, _), records = jax.lax.scan(step, start, (jnp.arange(recording.steps), explained))
+    start = first, first, jnp.zeros(first.kinds.shape, bool)
+    (last, *_), records = jax.lax.scan(step, start, (jnp.arange(recording.steps), explained))
     return close(records, last)
 
 

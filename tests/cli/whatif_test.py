@@ -59,7 +59,7 @@ def test_the_report_says_who_differs_and_from_when(whatif, gas_model, fresh_gas)
         ("--set=3.vx=fast", "not a number"),
         ("--set=15.vx=1", "no object '15'"),
         ("--episode=3 --remove=1", "no episode"),
-        ("--step=60 --remove=1", "the nearest is 59"),
+        ("--step=60 --remove=1", "the nearest is step 59"),
         ("--out=model --overwrite --remove=1", "model's folder"),
         ("--action=1", "no actions"),
     ],

@@ -82,28 +82,31 @@ def test_a_forecast_obeys_the_graph_that_it_is_given(model):
 
 
 def test_what_if_follows_the_lag_and_the_size(model):
-    data = weather(1).episode(0, 60)
-    data = data.replace(
-        states=np.asarray(pd.DataFrame(data.states[0, ..., 0]).ffill().bfill())[None], present=None
-    )
+    data = weather(1).episode(0, 400)
+    assert data.presence[0, 20:24, :2].all() and not data.presence[0, 100:, :2].all()
     wetter = control.Set(20, 0, 0, data.states[0, 20, 0, 0] + 1)
     result = control.counterfactual(control.Learned(model, data), data, wetter)
-    change = (result.counterfactual.states - result.fact.states)[0, :, :, 0]
-    assert not change[:, 2:].any() and abs(change[:23, 1]).max() < 1
+    change = np.nan_to_num(result.counterfactual.states - result.fact.states)[0, :, :, 0]
+    assert not change[:, 2:].any() and not change[:23, 1].any()
+    assert (abs(change[100:, :2]) < [1e-3, 0.1]).all()  # The gaps do not keep it alive.
     assert change[23, 1] == pytest.approx(80, rel=0.15)
 
 
 def test_the_commands_take_a_table_of_series(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    pd.DataFrame(weather(0).states[0, ..., 0], columns=NAMES).to_csv("a.csv", index_label="time")
+    days = pd.date_range("2010-01-01", periods=3000, name="date")
+    names = [name.replace("sun", "sun (kW)") for name in NAMES]
+    pd.DataFrame(weather(0).states[0, ..., 0], days, names).to_csv("a.csv")
     assert main(["discover", "--data=a.csv", "--updates=200", "--out=run"]) == 0
     assert "rain raises river at lag 3" in capsys.readouterr().out
     assert main(["predict", "--model=run", "--data=a.csv", "--out=edges.csv"]) == 0
     assert set(pd.read_csv("edges.csv").effect) == {"river", "soil"}
-    line = "whatif --model=run --data=a.csv --step=2980 --set=sun=0.001 --out=whatif"
+    line = (
+        f"whatif --model=run --data=a.csv --step={days[2980].date()} --set=sun=0.001 --out=whatif"
+    )
     assert main(line.split()) == 0
     assert [*json.loads((tmp_path / "whatif/report.json").read_text())["affected"]] == [
-        "sun",
+        "sun (kW)",
         "soil",
     ]
 
