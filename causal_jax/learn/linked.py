@@ -66,6 +66,8 @@ def read_stretches(run: Run) -> Stretches | None:
     if not sample.recorded.any():
         return None
     encoding = scaling.fit_encoding(sample, schema, free_flight=True)
+    if corpus.corners is not None and any(schema.space.walled):
+        encoding = encoding.replace(extent=scaling.place_walls(sample, encoding, corpus.corners))
     most = max(8, _PAIRS_KEPT // (steps * corpus.crowd**2))
     train, held_out = (
         _read(corpus, schema, encoding, masks, steps, _starts(masks, steps, run.rng)[:count])

@@ -12,6 +12,7 @@ from causal_jax.model.space import wrap
 from causal_jax.model.support import Support, measures
 
 _ROWS = 20_000  # For robust fits.
+_LEAST_BOUNCE = 0.2  # Of a typical step.
 _LEAST_STEERING = 0.02  # The share of held-out error in position that the action must remove.
 
 
@@ -65,6 +66,26 @@ def fit_encoding(sample: Sample, schema: Schema, *, free_flight: bool = False) -
     if steered >= (1 - _LEAST_STEERING) * plain:
         return encoding
     return encoding.replace(steering=fit[: pushes.shape[1]].reshape(types, schema.actions, -1))
+
+
+def place_walls(sample: Sample, encoding: Encoding, corners: np.ndarray) -> np.ndarray:
+    """`[2, P]`: where objects bounce or, on a side where none did, the arena's `corners`.
+
+    Objects that seldom go far leave the extent of their positions well inside the walls.
+    """
+    usable, axes, outward = sample.recorded[:, 0], encoding.layout.position, np.array([[-1], [1]])
+    start = np.asarray(sample.seen.state)[usable][:, None, axes]
+    free = start + np.asarray(sample.seen.flight)[usable, None]
+    end = start + sample.moves[usable][:, :1, axes]
+    bounced = (outward * (free - encoding.extent) > 0) & (
+        outward * (free - end) > _LEAST_BOUNCE * encoding.stride
+    )
+    # Without velocities, a bounce is spread over two steps and does not place the wall.
+    mirrors = (free + end) / 2 if encoding.layout.velocity else encoding.extent
+    insets = np.ma.array(outward * (corners - mirrors) + 0 * free, mask=~bounced)
+    usual = np.ma.median(insets) if bounced.any() else 0.0
+    walls = outward * corners - np.ma.filled(np.ma.median(insets, 0), usual)
+    return np.asarray(outward * np.maximum(walls, outward * encoding.extent), encoding.extent.dtype)
 
 
 def fit_support(

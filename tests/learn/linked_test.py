@@ -36,6 +36,11 @@ def test_springs_are_one_mutual_kind_and_their_true_velocities_are_read(model):
     assert not model.report["set_aside"]["velocities"]
 
 
+def test_walls_that_few_objects_reach_stand_where_the_worlds_do(model):
+    walls = model.encoding.extent + model.schema.origin[:2]
+    np.testing.assert_allclose(walls, WORLD.bounds, atol=0.01)
+
+
 def test_links_are_right_and_edges_grow_surer(prediction, springs):
     assert prediction.links.shape == (16, 5, 5, 2)
     np.testing.assert_allclose(prediction.links.sum(-1), 1, atol=1e-5)
