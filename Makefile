@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/installed
 	$(BIN)/causal-jax discover --out=runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadgroup
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -q -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,11 +2,14 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from experiments import runs, thesis
 
 VARIANTS = "weighted sampling fully_connected true_graph buffered prebuffered iterated default"
 
 
+@pytest.mark.slow
 def test_the_quick_setting_makes_every_figure_and_redoes_nothing(tmp_path, hasty_environment):
     command = [sys.executable, "-m", "experiments.thesis", "--quick", f"--out={tmp_path}"]
     subprocess.run(command, env=hasty_environment, check=True)

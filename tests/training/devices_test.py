@@ -34,6 +34,7 @@ def work(folder):
         json.dump([jax.device_count(), agent.curves["value_error"]], file)
 
 
+@pytest.mark.slow
 def test_one_device_four_devices_and_two_processes_agree(tmp_path, hasty_environment):
     def start(name, devices, hosts=1, host=0, coordinator=""):
         arguments = map(str, (__file__, tmp_path / name, hosts, host, coordinator))
