@@ -45,7 +45,8 @@ def run_linked(name: str, seed: int) -> dict:
         for key, count in zip(keys, (20 if name == "20_episodes" else 1000, _TESTED), strict=False)
     )
     model = cj.discover(train, keys[2])
-    result = {"link_accuracy": None} | cj.evaluate(model, test)
+    # A model that found no lasting links scores nothing. Links that switch have no one truth.
+    result = {"link_accuracy": None if test.links is None else 0.0} | cj.evaluate(model, test)
     result |= {key: model.report[key] for key in ("chosen", "seconds")}
     if name == "springs_5":
         assert isinstance(world, envs.Springs)

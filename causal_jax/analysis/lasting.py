@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import ndimage
 
 from causal_jax.analysis.company import Estimate
 from causal_jax.analysis.verdict import Finding, Verdict
@@ -16,10 +17,11 @@ from causal_jax.model import kinds, predictions
 from causal_jax.model.linked import Episodes, Linked
 from causal_jax.model.space import wrap
 
-_SCREENED_PAIRS, _LEAST_LIKENESS = 200_000, 0.1  # The latter is a correlation.
+_SCREENED_PAIRS, _LEAST_LIKENESS = 200_000, 0.16  # The latter is a correlation.
 _SIGMAS = 3.5
 _LEAST_GAIN, _CLEAR_GAIN = 0.06, 0.5  # In nats a number.
 _SHARE = 0.2  # Of the gain over no links, that the state must leave.
+_SMOOTHED = 9  # Steps.
 _RINGS, _MOST_FEATURES = 8, 12
 _CHECKED_OBJECTS = 10_000
 
@@ -112,7 +114,12 @@ def _pulls(causes: Linked, data: Episodes) -> Iterator[np.ndarray]:
     rings = [np.interp(distance, knots, row) for row in np.eye(_RINGS)]
     terms = [(ring * vector).sum(1) for ring in rings for vector in (normal, velocity)]
     terms += map(np.asarray, (data.nodes.velocity, data.nodes.place))
-    x = np.stack([(data.known * term).ravel() for term in terms], 1)
+    # A sensor's noise is in both sides of the fit, and cancels only over several steps.
+    window = np.hanning(_SMOOTHED + 2)
+    push, *terms = (
+        ndimage.convolve1d(data.known * x, window, axis=-2, mode="constant") for x in (push, *terms)
+    )
+    x = np.stack([term.ravel() for term in terms], 1)
     left = push - (x @ np.linalg.lstsq(x, push.ravel(), rcond=1e-4)[0]).reshape(push.shape)
 
     nearest = distance == np.where(valid, distance, np.inf).min(0)

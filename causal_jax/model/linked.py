@@ -24,6 +24,7 @@ from causal_jax.training.layers import Array, Dense, dot, join, length
 from causal_jax.training.regression import Mlp
 
 _LEAST_VARIANCE, _UNKNOWN = 1e-6, 1e6
+_MESSAGE_VARIANCE = 9.0  # Of a prior over messages, in units of the typical change.
 
 
 class Episodes(NamedTuple):
@@ -138,8 +139,11 @@ class Linked(struct.PyTreeNode):
             for x in (before, after)
         )
 
+        # Where its variance is large, as when two charges all but touch, a mean was hardly trained.
+        trust = 1 / (1 + pairs.variance.sum(0) / _MESSAGE_VARIANCE)
+
         def predict(active: jax.Array) -> jax.Array:
-            pushes = jnp.where(active, strength * pairs.mean, 0).sum(1)
+            pushes = jnp.where(active, trust * strength * pairs.mean, 0).sum(1)
             return base.mean[:, 0] + pushes.clip(-self.largest[:, None], self.largest[:, None])
 
         pushed = jnp.minimum(abs(strength) * size, length(self.largest))

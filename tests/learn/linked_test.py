@@ -8,6 +8,7 @@ import causal_jax as cj
 from causal_jax import control, envs
 from causal_jax.analysis.scores import link_accuracy
 from causal_jax.cli.main import main
+from causal_jax.learn import linked
 from experiments import benchmarks
 
 pytestmark = pytest.mark.xdist_group("linked")
@@ -85,6 +86,28 @@ def test_the_commands_take_the_model(model, prediction, springs, tmp_path, monke
     line = f"whatif --model=model --data=springs.npz --step=10 --cut={a}:{b} --out=cut"
     assert main(line.split()) == 0
     assert json.loads((tmp_path / "cut/report.json").read_text())["affected"][str(b)] == 11
+
+
+def test_a_message_that_is_mostly_variance_is_left_out_of_the_forecast(model, springs):
+    params = jax.tree.map(np.array, model.causes.params)
+    size = model.causes.shape.changes
+    params["networks"]["params"]["last"]["bias"][size : 2 * size] += 20
+    unsure = model.replace(causes=model.causes.replace(params=params))
+    none = np.zeros_like(springs.graphs)
+    alone = model.next_states(springs, none)
+    assert abs(model.next_states(springs, springs.graphs) - alone).max() > 0.01
+    np.testing.assert_allclose(unsure.next_states(springs, springs.graphs), alone, atol=1e-3)
+
+
+def test_the_screen_sees_springs_through_a_sensors_noise(monkeypatch):
+    def try_links(run, data):
+        raise StopIteration
+
+    monkeypatch.setattr(linked, "try_links", try_links)
+    sensor = cj.envs.Sensor(positions_only=True, observation_noise=0.01)
+    for key in jax.random.split(KEY, 4):
+        with pytest.raises(StopIteration):
+            cj.discover(sensor(cj.simulate(WORLD, key, episodes=60, steps=48), key), key)
 
 
 def test_kinds_are_matched_one_to_one():
