@@ -17,7 +17,7 @@ from causal_jax.model import kinds, predictions
 from causal_jax.model.linked import Episodes, Linked
 from causal_jax.model.space import wrap
 
-_SCREENED_PAIRS, _LEAST_LIKENESS = 200_000, 0.16  # The latter is a correlation.
+_SCREENED_PAIRS, _LEAST_LIKENESS = 200_000, 0.1  # The latter is a correlation.
 _SIGMAS = 3.5
 _LEAST_GAIN, _CLEAR_GAIN = 0.06, 0.5  # In nats a number.
 _SHARE = 0.2  # Of the gain over no links, that the state must leave.
@@ -114,8 +114,8 @@ def _pulls(causes: Linked, data: Episodes) -> Iterator[np.ndarray]:
     rings = [np.interp(distance, knots, row) for row in np.eye(_RINGS)]
     terms = [(ring * vector).sum(1) for ring in rings for vector in (normal, velocity)]
     terms += map(np.asarray, (data.nodes.velocity, data.nodes.place))
-    # A sensor's noise is in both sides of the fit, and cancels only over several steps.
-    window = np.hanning(_SMOOTHED + 2)
+    # From positions alone, a sensor's noise swamps a push, and cancels only over several steps.
+    window = np.hanning(_SMOOTHED + 2) if causes.shape.vectors == 1 else np.ones(1)
     push, *terms = (
         ndimage.convolve1d(data.known * x, window, axis=-2, mode="constant") for x in (push, *terms)
     )
