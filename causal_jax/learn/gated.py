@@ -29,6 +29,9 @@ from causal_jax.training.log import CHUNK, Log
 from causal_jax.training.loop import Trainer, TrainState
 
 _STAGES = (0.25, 0.35, 0.4)  # Shares of the updates. Between them the table is reviewed.
+# Rare edges are still sharpening by then. Each further stage has this share, and rates from and to.
+_FURTHER_SHARE, _FURTHER_RATES = 0.5, ((0.6, 0.3), (0.3, 0.0))
+_RARE, _ENOUGH_EDGES = 0.02, 1000  # Edges for each object-step, and in all.
 _WITHOUT_EDGES = 0.1  # Further updates, for the model that the verdict compares with.
 _MOST_PASSES = 25  # With more, the networks learn small data by heart.
 _REVIEWED_PAIRS = 3_000_000
@@ -56,7 +59,7 @@ class Loss:
 
 @dataclasses.dataclass(frozen=True)
 class Learner:
-    """Three stages of training. Between them, candidates are cut and priorities renewed.
+    """Three stages, or five for rare edges. Between them, candidates and priorities are renewed.
 
     Attributes:
       selects: whether the data may choose chains or smooth causes, and the verdict rule edges out.
@@ -108,7 +111,7 @@ class Learner:
         return encoding
 
     def count_stages(self) -> int:
-        return len(_STAGES)
+        return len(_STAGES) + len(_FURTHER_RATES)
 
     def finish(self, networks: Networks, params: Params, table: Table) -> Params:
         """The weights, ready to predict with."""
@@ -126,9 +129,11 @@ class Learner:
                 if stage == 1 and networks.shape.axes and run.config.candidates is None:
                     table, saturated = _choose_candidates(run, model, causes, table)
                 if stage:
-                    priority = _review(run, causes, table)
+                    priority, edges = _review(run, causes, table)
                 now = jax.tree.map(lambda rate: rate[rows], rates)  # noqa: B023
                 state = self.stage(run, networks, state, table, priority, done[rows], now, model)
+        if self.selects and _ENOUGH_EDGES < edges * table.usable.sum() and edges < _RARE:
+            state = self._train_further(run, model, state, table)
         # If even the farthest object mattered, so may further ones in a larger crowd.
         return state, table, max(table.candidates, _FIRST_CANDIDATES * saturated)
 
@@ -176,6 +181,18 @@ class Learner:
 
         chunks = map(chunk, range(len(done)))
         return self.trainer(run, networks).run(state, chunks, run.log, show)
+
+    def _train_further(self, run: Run, model: Model, state: TrainState, table: Table) -> TrainState:
+        assert isinstance(model.causes, Gated)
+        networks = model.causes.networks
+        chunks = max(1, round(_FURTHER_SHARE * sum(count_chunks(run)[:-1])))
+        run.log.expect(chunks * len(_FURTHER_RATES))
+        for ends in _FURTHER_RATES:
+            priority, _ = _review(run, Gated(state.params, networks, table.candidates), table)
+            rates = np.linspace(*ends, chunks * CHUNK).reshape(-1, CHUNK)
+            done = np.ones_like(rates)
+            state = self.stage(run, networks, state, table, priority, done, rates, model)
+        return state
 
     def _precompile(self, run: Run, model: Model, table: Table) -> list[Callable[[], object]]:
         """Jobs that compile what the later stages need if the candidates are cut to the fewest.
@@ -271,13 +288,14 @@ def _beliefs(causes: Gated, batch: Batch) -> tuple[jax.Array, jax.Array]:
     return prior, posterior
 
 
-def _review(run: Run, causes: Gated, table: Table) -> np.ndarray:
-    """New priorities. Where the table is too large to review, a random part is used."""
+def _review(run: Run, causes: Gated, table: Table) -> tuple[np.ndarray, float]:
+    """New priorities, and the edges for each row. Of a large table, a random part is reviewed."""
     most = min(_REVIEWED_PAIRS // table.candidates, run.config.updates * run.config.batch_size)
     rows = np.sort(run.rng.permutation(np.flatnonzero(table.usable))[:most])
     causes, priority = causes.replace(candidates=table.candidates), np.zeros(len(table.usable))
-    priority[rows] = sampling.uncertainty(*table.map(functools.partial(_beliefs, causes), rows))
-    return priority
+    prior, posterior = table.map(functools.partial(_beliefs, causes), rows)
+    priority[rows] = sampling.uncertainty(prior, posterior)
+    return priority, float((posterior[: table.candidates] > 0.5).sum() / len(rows))
 
 
 def _choose_candidates(run: Run, model: Model, causes: Gated, table: Table) -> tuple[Table, bool]:
