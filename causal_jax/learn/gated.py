@@ -132,7 +132,7 @@ class Learner:
                     priority, edges = _review(run, causes, table)
                 now = jax.tree.map(lambda rate: rate[rows], rates)  # noqa: B023
                 state = self.stage(run, networks, state, table, priority, done[rows], now, model)
-        if self.selects and _ENOUGH_EDGES < edges * table.usable.sum() and edges < _RARE:
+        if self.selects and edges * table.usable.sum() > _ENOUGH_EDGES and edges < _RARE:
             state = self._train_further(run, model, state, table)
         # If even the farthest object mattered, so may further ones in a larger crowd.
         return state, table, max(table.candidates, _FIRST_CANDIDATES * saturated)
