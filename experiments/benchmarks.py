@@ -8,6 +8,7 @@ The Netsim file holds `states [E, T, N]` and the true `summary [cause, effect]`.
 import functools
 import multiprocessing
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -22,6 +23,11 @@ from experiments import peers, runs, series
 
 _STEPS, _TESTED, _CUT_AT, _AHEAD = 48, 200, 28, 20
 _LEAD = 20  # How many times as long as ours the non-linear PCMCI may run.
+_PEERS: list[tuple[str, Callable[[np.ndarray, int], np.ndarray]]] = [
+    ("pcmci", peers.pcmci),
+    ("pcmci", functools.partial(peers.pcmci, max_conds_px=0)),
+    ("least_squares", peers.least_squares),
+]
 _LINKED = {
     **{
         f"{world.__name__.lower()}_{count}": world(count)
@@ -94,20 +100,24 @@ def read_series(name: str, seed: int) -> tuple[cj.Trajectories, np.ndarray]:
 
 
 def run_series(name: str, seed: int) -> dict:
-    """The peers are told the longest true lag, and we are not."""
+    """The peers are told the longest true lag, and PCMCI gets the better of two settings."""
     data, lags = read_series(name, seed)
     others, start = ~np.eye(len(lags), dtype=bool), time.perf_counter()
     model = cj.discover(data, jax.random.key(seed))
-    scores = {"ours": model.predict(data).influence.mean((0, 1))}
-    result = {"verdict": model.report["verdict"], "ours_seconds": time.perf_counter() - start}
-    for peer in (peers.pcmci, peers.least_squares):
+    result = {"verdict": model.report["verdict"]}
+
+    def keep(method: str, scores: np.ndarray, start: float) -> None:
+        seconds, area = time.perf_counter() - start, roc_auc_score(lags[others] > 0, scores[others])
+        if area > result.get(method, -1):
+            result.update({method: area, f"{method}_seconds": seconds})
+
+    keep("ours", model.predict(data).influence.mean((0, 1)), start)
+    for method, peer in _PEERS:
         start = time.perf_counter()
-        scores[peer.__name__] = peer(data.states[..., 0], int(lags.max()))
-        result[f"{peer.__name__}_seconds"] = time.perf_counter() - start
+        keep(method, peer(data.states[..., 0], int(lags.max())), start)
     links = model.report["series"]["links"]
     right = sum(lags[int(x["cause"]), int(x["effect"])] == x["lag"] for x in links)
-    result["lags"] = float(right / np.count_nonzero(lags[others]))
-    return result | {n: roc_auc_score(lags[others] > 0, x[others]) for n, x in scores.items()}
+    return result | {"lags": float(right / np.count_nonzero(lags[others]))}
 
 
 def run_stretches(seed: int) -> dict:

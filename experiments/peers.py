@@ -17,13 +17,21 @@ def least_squares(states: np.ndarray, max_lag: int) -> np.ndarray:
     return np.linalg.norm(ridge.coef_.reshape(-1, states.shape[-1], max_lag), axis=-1).T
 
 
-def pcmci(states: np.ndarray, max_lag: int, *, nonlinear: bool = False) -> np.ndarray:
-    """Tigramite's test statistic at the best lag: partial correlation, or else CMIknn."""
+def pcmci(
+    states: np.ndarray, max_lag: int, *, nonlinear: bool = False, max_conds_px: int | None = None
+) -> np.ndarray:
+    """Tigramite's test statistic at the best lag: partial correlation, or else CMIknn.
+
+    `max_conds_px` limits how many of a cause's own parents are conditioned on. On nearly
+    deterministic data they leave nothing of the cause to test, and zero does far better.
+    """
     test = ParCorr()
     if nonlinear:
         from tigramite.independence_tests.cmiknn import CMIknn  # It imports Numba.
 
         test = CMIknn()
     frame = DataFrame(states.astype(float), analysis_mode="multiple")
-    found = PCMCI(frame, test).run_pcmci(tau_min=1, tau_max=max_lag, pc_alpha=0.05)
+    found = PCMCI(frame, test).run_pcmci(
+        tau_min=1, tau_max=max_lag, pc_alpha=0.05, max_conds_px=max_conds_px
+    )
     return abs(found["val_matrix"][..., 1:]).max(-1)
