@@ -20,6 +20,7 @@ _TESTED_PAIRS = 300_000
 _LEAST_HELD_OUT, _LEAST_TRAINED_FOR_NONE = 20, 1000  # Transitions.
 _LEAST_SHARED = 0.03  # A correlation.
 _WORSE, _NEGLIGIBLE = 1.25, 0.02  # Times a baseline's error, and a share of the linear part's.
+_MISSED_SWAPS = 0.1  # In nats a number, for each row that was found to be swapped.
 _LEARNED_NUMBERS = 200  # About how many it takes to describe a rule between two objects.
 
 
@@ -51,6 +52,7 @@ class Evidence:
       gains: log-likelihood per number, over being alone and over each kind of other company.
       shared: the correlation of `errors_alone` across a frame.
       frame_wide: whether that is notable, and as high between any two as between neighbours.
+      from_swaps: the gain that swapped names could give. Where some are found, others are missed.
       loses_to: simpler models that are already known to do far better.
     """
 
@@ -61,6 +63,7 @@ class Evidence:
     gains: dict[str, Estimate]
     shared: Estimate
     frame_wide: bool
+    from_swaps: float
     loses_to: tuple[str, ...] = ()
 
     @property
@@ -92,7 +95,8 @@ class Evidence:
 
     @property
     def interacts(self) -> bool:
-        return self.company.sigmas > SIGMAS and not self.common_cause
+        gain = self.company
+        return gain.sigmas > SIGMAS and gain.value > self.from_swaps and not self.common_cause
 
 
 def examine(run: Run, fit: Fit) -> Evidence | None:
@@ -124,7 +128,8 @@ def examine(run: Run, fit: Fit) -> Evidence | None:
     elif frame_wide:
         gains["other_senders"] = held_out.beyond_frame_mean(errors, errors_alone)
     measured = {name: gain for name, gain in gains.items() if gain}
-    return Evidence(fit, held_out, errors, errors_alone, measured, shared, frame_wide)
+    from_swaps = _MISSED_SWAPS * corpus.set_aside["swaps"] / corpus.objects
+    return Evidence(fit, held_out, errors, errors_alone, measured, shared, frame_wide, from_swaps)
 
 
 def judge(run: Run, evidence: Evidence | None) -> tuple[Verdict, dict[str, object]]:
@@ -179,6 +184,8 @@ def _decide(evidence: Evidence, better: list[str], trained: int, missable: float
         return Verdict("interaction", reason, True)
     if company.sigmas > SIGMAS - 1:
         reason = "the real neighbours seem to predict better than other company, but within chance"
+        if company.sigmas > SIGMAS:
+            reason = "the real neighbours predict a little better, but swapped names could do that"
         return Verdict("too_little_data", f"Too little data: {reason}.", False)
     if trained < _LEAST_TRAINED_FOR_NONE or not evidence.gains.keys() - {"no_edges"}:
         reason = f"no evidence of interaction, but {trained} such transitions could easily hide it"

@@ -4,7 +4,7 @@ import pytest
 
 import causal_jax as cj
 from causal_jax.analysis.company import Estimate, HeldOut
-from causal_jax.analysis.verdict import SIGMAS, pool
+from causal_jax.analysis.verdict import SIGMAS, Evidence, _decide, pool
 from causal_jax.learn.table import Table
 from experiments import tracks
 
@@ -36,6 +36,13 @@ def test_the_error_of_a_gain_is_calibrated_for_scores_that_persist_and_have_heav
 
     assert np.mean([sigmas(0) > SIGMAS for _ in range(1000)]) < 0.01
     assert np.mean([sigmas(2) > SIGMAS for _ in range(20)]) > 0.9
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1e-4, "too_little_data"), (1e-2, "interaction")])
+def test_a_sure_gain_must_also_be_more_than_missed_swaps_could_give(gain, verdict):
+    gains = {"other_times": Estimate(gain, gain / 10)}
+    evidence = Evidence(None, None, None, None, gains, Estimate(0, 1), False, from_swaps=1e-3)
+    assert _decide(evidence, [], 10**6, 0.02).name == verdict
 
 
 def test_two_equal_tests_add_up_to_root_two():
