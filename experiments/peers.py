@@ -29,7 +29,8 @@ def pcmci(
     if nonlinear:
         from tigramite.independence_tests.cmiknn import CMIknn  # It imports Numba.
 
-        test = CMIknn()
+        # Its own estimate of the block length fails on NumPy 2.5. A given one only saves it time.
+        test = CMIknn(sig_blocklength=10)
     frame = DataFrame(states.astype(float), analysis_mode="multiple")
     found = PCMCI(frame, test).run_pcmci(
         tau_min=1, tau_max=max_lag, pc_alpha=0.05, max_conds_px=max_conds_px
