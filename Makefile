@@ -6,6 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/causal-jax discover --out=runs/demo-$$(date +%Y%m%d-%H%M%S)
 
+# The tests mostly compile, and their two workers each have one core.
+test: export XLA_FLAGS = --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true
+test: export OPENBLAS_NUM_THREADS = 1
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m "not slow"
 

@@ -99,7 +99,7 @@ def test_a_counterfactual_keeps_the_noise_that_a_rollout_was_drawn_with():
     effects = control.action_effects(world, data, instead=[-1, 0])
     assert effects[0] == pytest.approx(float((fact.rewards - other.rewards).sum()), abs=1e-4)
     hit = np.argwhere(fact.graphs)[0, 0]
-    assert effects[0] != 0 and not effects[hit + 1 :].any()
+    assert abs(effects[0]) > 0.01 and abs(effects[hit + 1 :]).max() < 1e-6  # Rounding.
     links = control.trace(world, data, step=hit + 1)
     assert links[:hit] == [(t, None, 0) for t in range(hit)] and (hit, 0, 1) in links
 
