@@ -52,7 +52,7 @@ def run(values: flags.FlagValues) -> None:
         "--out must not be the data, or lie in its folder",
     )
     inputs = Path(job.data).iterdir() if Path(job.data).is_dir() else [job.data]
-    outputs.require_harmless([job.out], inputs)
+    outputs.require_harmless([job.out], inputs, keep_trajectories=True)
     with outputs.new_file(job.out, job.overwrite) as path:
         data = files.open_data(job.data, options.read(values, Columns))
         announce(data, model.config)

@@ -87,11 +87,16 @@ def require_free(path: Path, results: Sequence[str], overwrite: bool) -> list[Pa
 
 
 def require_harmless(
-    replaced: Iterable[PathLike], inputs: Iterable[PathLike] = (), own: str | None = None
+    replaced: Iterable[PathLike],
+    inputs: Iterable[PathLike] = (),
+    own: str | None = None,
+    *,
+    keep_trajectories: bool = False,
 ) -> None:
     """Raises if a file that a command would replace is, by any name, an input or a trained result.
 
     `own` names the model or agent file that the command itself writes, and so may replace.
+    `keep_trajectories` is for a command that writes none: they cannot be its earlier result.
     """
     sources = [source for source in inputs if os.path.exists(source)]
     for path in map(Path, replaced):
@@ -99,6 +104,10 @@ def require_harmless(
             continue
         for source in sources:
             require(not file.samefile(source), f"--out would replace the input {source}")
+        require(
+            not (keep_trajectories and "states" in _list_arrays(file)),
+            f"--out would replace {path}, which holds trajectories",
+        )
         require(
             path.name == own or not _is_trained(file),
             f"--out would replace {path}, which is a stored model or agent",
@@ -112,12 +121,17 @@ def require_harmless(
 
 def _is_trained(path: Path) -> bool:
     """Whether `records.write_record` wrote the file."""
+    names = _list_arrays(path)
+    return {"description", "format_version"} <= names and "states" not in names
+
+
+def _list_arrays(path: Path) -> set[str]:
+    """The names in an `.npz` file, and none for any other path."""
     try:
         with zipfile.ZipFile(path) as file:
-            names = set(file.namelist())
+            return {name.removesuffix(".npy") for name in file.namelist()}
     except (FileNotFoundError, IsADirectoryError, zipfile.BadZipFile):
-        return False
-    return {"description.npy", "format_version.npy"} <= names and "states.npy" not in names
+        return set()
 
 
 @contextlib.contextmanager

@@ -49,6 +49,7 @@ def files(tmp_path, monkeypatch):
         (f"{PREDICT} --data=data.npz --out=new/../model/model.npz", "stored model"),
         (f"{PREDICT} --data=data.npz --out=best.npz", "stored model"),
         (f"{PREDICT} --data=data.npz --out=agent/agent.npz", "stored model or agent"),
+        (f"{PREDICT} --data=data.npz --out=replay.npz", "holds trajectories"),
         (f"{PREDICT} --data=linked --out=edges.csv", "the input linked/b.csv"),
         (f"{WHATIF} --data=replay/counterfactual.npz --out=replay", "the input"),
         (f"{WHATIF} --data=replay.npz --out=replay", "the input"),
