@@ -73,10 +73,12 @@ def infer(
     rounds: int = 18,
     start: Links | None = None,
     noise: Array | float = 0.0,
+    belief: Array | None = None,
 ) -> Links:
     """The links, if they stay the same within each of so many equal `blocks` of the T steps.
 
-    `start` may have fewer blocks. `noise` is standard normal, and makes `Links.sample`.
+    `start` may have fewer blocks. `noise` is standard normal, and makes `Links.sample`. With one
+    block, a `belief` shaped like `Links.probs` may stand in for the kinds' shares.
     """
     size, count, steps, _, _ = equations.messages.shape
     x = jnp.reshape(equations.messages, (size, count, blocks, -1, count))
@@ -107,7 +109,7 @@ def infer(
         precision = jnp.maximum(1 / variance - 1 / site_variance, 1e-4 / site_variance)
         estimate = site_mean + shift / (variance * precision)
 
-        probs, means, variances = _weigh(blurred, estimate, precision, rate)
+        probs, means, variances = _weigh(blurred, estimate, precision, rate, belief)
         mean = (probs * means).sum(0)
         variance = (probs * (variances + (means - mean) ** 2)).sum(0)
         wanted = 1 / jnp.clip(1 / variance - precision, 0.5 / broad, 300 * precision + 30 / broad)
@@ -117,7 +119,7 @@ def infer(
             site_variance + _DAMPING * (wanted - site_variance),
         )
         squares = (y - _apply(x, site_mean + shift)) ** 2 + jnp.square(_product(x, root)).sum(-1)
-        means = _weigh(kinds, estimate, precision, rate)[1]
+        means = _weigh(kinds, estimate, precision, rate, belief)[1]
         strength = (probs[1:] * means[1:]).sum(0) / jnp.maximum(probs[1:].sum(0), 1e-30)
         sample = site_mean + shift + _apply(root, noise * jnp.ones_like(shift))
         found = Links(probs, strength, estimate, precision, *sites, sample)
@@ -130,7 +132,11 @@ def infer(
 
 
 def _weigh(
-    kinds: Kinds, estimate: jax.Array, precision: jax.Array, rate: Array | float
+    kinds: Kinds,
+    estimate: jax.Array,
+    precision: jax.Array,
+    rate: Array | float,
+    belief: Array | None,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """`[K, B, N, C, N]` each: the probability of each kind, and the strength's moments under it."""
     shares, strengths, spreads = (
@@ -141,7 +147,7 @@ def _weigh(
     evidence -= evidence.max(0)
     evidence += kinds.mutual * evidence.swapaxes(2, 4)
     if evidence.shape[3] == 1:
-        probs = jax.nn.softmax(evidence + jnp.log(shares), 0)
+        probs = jax.nn.softmax(evidence + jnp.log(shares if belief is None else belief), 0)
     else:
         by_time = markov.beliefs(jnp.moveaxis(evidence, 3, 0), shares[..., 0], rate)[1]
         probs = jnp.moveaxis(by_time, 0, 3)

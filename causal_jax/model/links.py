@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MAX_OBJECTS = 128
 MAX_PAIRS = 10_000_000  # Pairs times steps, in one episode.
 _BLOCKS = (24, 6, 1)  # Steps. Switches are placed in coarse blocks first.
-_RECENT = 8  # Steps, from which a link that switches is foretold.
+_RECENT, _RENEWED = 8, 2  # Steps: those that are solved together, and between two solutions.
 _PAIRS_AT_ONCE = 2**15
 
 
@@ -85,7 +85,7 @@ def follow(
     def by_step(causes: Linked, found: Equations) -> np.ndarray:
         whole = jax.device_get(infer(causes, found))
         later = 1 - whole.probs[0]
-        before = _foretell(causes, found) if past else (later, whole.strength)
+        before = foretell(causes.kinds, found, causes.switches) if past else (later, whole.strength)
         shape = (*found.changes.shape[:3], data.num_objects)
         links = np.stack([np.broadcast_to(x, shape) for x in (*before, later)], -1)
         links *= ~np.eye(data.num_objects, dtype=bool)[:, None, :, None]
@@ -157,15 +157,18 @@ def _keeps_places(data: Trajectories) -> bool:
     return not ((data.object_ids != first) & data.presence).any()
 
 
-def _foretell(causes: Linked, equations: Equations) -> tuple[np.ndarray, np.ndarray]:
+def foretell(
+    prior: kinds.Kinds, equations: Equations, switches: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """`[B, effect, T, cause]` each: the probability and the strength, given earlier steps alone.
 
-    They are renewed whenever the past has grown by half or, if links switch, every other step.
+    They are renewed whenever the past has grown by half. If links switch, every other step solves
+    the last few, and starts from the belief that the steps before those left.
     """
     steps = equations.changes.shape[2]
     ends = np.unique(np.ceil(1.5 ** np.arange(np.log(steps) / np.log(1.5))).astype(int))
-    ends = np.arange(0, steps, 2) if causes.switches else np.append(0, ends[ends < steps])
-    found = _infer_before(equations, causes.kinds, ends, _RECENT if causes.switches else steps)
+    ends = np.arange(0, steps, _RENEWED) if switches else np.append(0, ends[ends < steps])
+    found = _infer_before(equations, prior, ends, switches)
     latest = np.searchsorted(ends, np.arange(steps), "right") - 1
     probs, strength = (np.moveaxis(np.asarray(x)[latest], 0, 2) for x in found)
     return probs, strength
@@ -173,14 +176,22 @@ def _foretell(causes: Linked, equations: Equations) -> tuple[np.ndarray, np.ndar
 
 @functools.partial(jax.jit, static_argnums=3)
 def _infer_before(
-    equations: Equations, prior: kinds.Kinds, ends: jax.Array, width: int
+    equations: Equations, prior: kinds.Kinds, ends: jax.Array, switches: bool
 ) -> tuple[jax.Array, jax.Array]:
-    def before(end: jax.Array) -> tuple[jax.Array, jax.Array]:
+    size, count, steps, _ = equations.changes.shape
+    width = _RECENT if switches else steps
+    shares = jnp.reshape(prior.shares, (-1, 1, 1, 1, 1)).astype(equations.changes.dtype)
+    kept = ((1 - prior.rate) ** width * switches).astype(shares.dtype)
+
+    def before(beliefs: jax.Array, end: jax.Array) -> tuple[jax.Array, tuple]:
         time = end - width + jnp.arange(width)
         rows = (
             jnp.take(x, jnp.where(time < 0, x.shape[2], time), 2, fill_value=0) for x in equations
         )
-        links = kinds.infer(Equations(*rows), prior)
-        return 1 - links.probs[0, :, :, 0], links.strength[:, :, 0]
+        links = kinds.infer(Equations(*rows), prior, belief=shares + kept * (beliefs[0] - shares))
+        found = 1 - links.probs[0, :, :, 0], links.strength[:, :, 0]
+        return jnp.concatenate([beliefs[1:], links.probs[None]]), found
 
-    return jax.lax.map(before, ends)
+    start = jnp.broadcast_to(shares, (_RECENT // _RENEWED, len(shares), size, count, 1, count))
+    found: tuple[jax.Array, jax.Array] = jax.lax.scan(before, start, ends)[1]
+    return found

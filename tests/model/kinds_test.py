@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from causal_jax.learn import mixtures
-from causal_jax.model import kinds, markov
+from causal_jax.model import kinds, links, markov
 
 
 class BeliefsTest(chex.TestCase):
@@ -44,3 +44,15 @@ def test_the_number_of_kinds_comes_from_the_data(strengths):
     found = mixtures.fit_kinds(estimate, np.full(3000, 0.04**-2))
     np.testing.assert_allclose(found.strengths, strengths, atol=0.02)
     np.testing.assert_allclose(found.shares, 1 / len(strengths), atol=0.03)
+
+
+def test_a_link_that_may_switch_grows_surer_for_long_and_is_given_up_once_cut():
+    rng, others = np.random.default_rng(0), ~np.eye(2, dtype=bool)
+    messages = 0.5 * rng.normal(size=(100, 2, 192, 1, 2)) * others[:, None, None]
+    acts = np.arange(192)[:, None] < 96
+    changes = acts * messages.sum(-1) + rng.standard_t(3, (100, 2, 192, 1))
+    prior = kinds.Kinds(np.full(2, 0.5), np.array([0.0, 1]), np.full(2, 0.01), 0.0, rate=0.002)
+    equations = kinds.Equations(np.float32(messages), np.float32(changes))
+    sure = links.foretell(prior, equations, switches=True)[0][:, 0, :, 1].mean(0)
+    assert sure[0] == pytest.approx(0.5, abs=0.01)
+    assert sure[8] + 0.05 < sure[32] < sure[96] - 0.05 and sure[-1] < 0.5
