@@ -18,6 +18,8 @@ from causal_jax.learn.config import DiscoverConfig
 from causal_jax.learn.corpus import digest, open_corpus
 from causal_jax.learn.parts import Parts
 from causal_jax.learn.run import Run
+from causal_jax.learn.signals import add_termination
+from causal_jax.model.factored import Factored
 from causal_jax.model.gated import Gated
 from causal_jax.model.linked import Linked
 from causal_jax.model.mechanisms import Mechanisms
@@ -81,6 +83,7 @@ def discover(
             found = discover_series(run)
         else:
             found = (discover_links(run) if chooses else None) or _discover_edges(run)
+            found = found._replace(model=add_termination(run, found.model))
         model = _report(run, found)
     seconds = round(time.perf_counter() - start, 1)
     return model.replace(parts=parts, report={**model.report, "seconds": seconds})
@@ -139,7 +142,7 @@ def _choices(model: Model) -> dict[str, object]:
             names[i]: "degrees" if space.period[i] == 360 else "radians" for i in space.angles
         },
     }
-    if isinstance(causes, Mechanisms):
+    if isinstance(causes, Mechanisms | Factored):
         return chosen | {"switches": causes.switches}
     if isinstance(causes, Linked):
         return chosen | {

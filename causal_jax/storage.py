@@ -12,12 +12,14 @@ from causal_jax.learn.parts import Parts
 from causal_jax.learn.scaling import network_shape
 from causal_jax.model.chains import Kinematics
 from causal_jax.model.encoding import Encoding
+from causal_jax.model.factored import Factored
 from causal_jax.model.gated import Gated
 from causal_jax.model.linked import Linked
 from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.model import Model
 from causal_jax.model.rewards import RewardModel
 from causal_jax.model.schema import Schema
+from causal_jax.model.signals import Signals
 from causal_jax.model.smooth import Scales, Smooth
 from causal_jax.model.support import Support
 from causal_jax.thesis.variants import choose_parts
@@ -31,7 +33,7 @@ class StoredModel:
     """A `Model` without its networks. They are code, which is never stored.
 
     `scales` is None for gated causes, and `own_parts` says whether the user's parts trained them.
-    Lasting links and the mechanisms of series are stored whole, and `params` is then empty.
+    Lasting links and the causes of series are stored whole, and `params` is then empty.
     """
 
     config: DiscoverConfig
@@ -50,6 +52,9 @@ class StoredModel:
     curves: dict
     linked: Linked | None = None
     mechanisms: Mechanisms | None = None
+    factored: Factored | None = None
+    termination_model: RewardModel | None = None
+    signals: Signals | None = None
 
 
 def save_model(model: Model, folder: PathLike, *, overwrite: bool = False) -> None:
@@ -74,6 +79,9 @@ def save_model(model: Model, folder: PathLike, *, overwrite: bool = False) -> No
         curves=model.curves,
         linked=causes if isinstance(causes, Linked) else None,
         mechanisms=causes if isinstance(causes, Mechanisms) else None,
+        factored=causes if isinstance(causes, Factored) else None,
+        termination_model=model.termination_model,
+        signals=model.signals,
     )
     write_record(Path(folder) / FILE_NAME, stored, FORMAT_VERSION, overwrite)
 
@@ -87,8 +95,8 @@ def load_model(folder: PathLike, *, parts: Parts | None = None) -> Model:
     )
     schema, encoding, width = stored.schema, stored.encoding, stored.config.width
     shape = network_shape(schema, encoding)
-    causes: Gated | Smooth | Linked | Mechanisms
-    if whole := stored.linked or stored.mechanisms:
+    causes: Gated | Smooth | Linked | Mechanisms | Factored
+    if whole := stored.linked or stored.mechanisms or stored.factored:
         causes = whole
     elif stored.scales is None:
         networks = (parts or choose_parts(stored.config)).networks(shape, width)
@@ -107,4 +115,6 @@ def load_model(folder: PathLike, *, parts: Parts | None = None) -> Model:
         parts=parts,
         report=stored.report,
         curves=stored.curves,
+        termination_model=stored.termination_model,
+        signals=stored.signals,
     )

@@ -1,75 +1,149 @@
 """The verdict on series, and their links in the user's names."""
 
 import dataclasses
-from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
+from causal_jax.analysis import factored
 from causal_jax.analysis.company import Estimate
+from causal_jax.analysis.independence import find_groups
 from causal_jax.analysis.verdict import Finding, Verdict
 from causal_jax.data.trajectories import Trajectories
 from causal_jax.learn.run import Run
 from causal_jax.learn.series import parents, stepwise
-from causal_jax.learn.series.graph import Graph, find_graph
-from causal_jax.learn.series.mechanisms import fit_mechanisms, forecast_errors
+from causal_jax.learn.series.factored import fit_forecast, fit_joint, read_inputs
+from causal_jax.learn.series.graph import Graph, find_duplicates, find_graph
+from causal_jax.learn.series.mechanisms import assemble, fit_mechanisms, forecast_errors
 from causal_jax.learn.series.table import Table, read_table
+from causal_jax.learn.signals import add_signals
 from causal_jax.model import predictions
+from causal_jax.model.factored import Factored
 from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.model import Model
+from causal_jax.training import log as logs
 
 _STRETCH = 16  # Steps that count as one piece of evidence.
 _LEAST_ROWS_FOR_NONE = 300
 _WORSE = 1.25  # Times the error of least squares.
 _NEGLIGIBLE = 0.01  # Of the variance of a change.
 _CHECKED_STATES = 100_000
+_LEAST_HELD_OUT = 100  # Steps.
+_EXACT, _CLEARLY_LESS = 0.05, 0.8  # A share of a change's variance, and of the mechanisms' error.
+_POOR_FIT = Verdict(
+    "poor_fit",
+    "Poor fit: on held-out data the model loses to least squares, so its graph is not to be "
+    "trusted.",
+    True,
+)
 
 
 def discover_series(run: Run) -> Finding:
     corpus = run.corpus
     files = [corpus.cleaned(file) for file in range(len(corpus.files))]
     table = read_table(corpus.schema, files, corpus.train, corpus.held_out)
+    names = _names(table, corpus.files[0].action_names)
+    joint = fit_joint(run, table) if _count_whole(table) >= _LEAST_HELD_OUT else None
+    errors = factored.joint_errors(joint, table) if joint else np.ones(1)
+    # Noise and longer lags are for mechanisms, which are slower to find.
+    found = None if errors.max() < _EXACT else _with_mechanisms(run, table, files, names)
+    if joint and (not found or errors.mean() < _CLEARLY_LESS * np.mean(found.errors)):
+        found = _with_factors(run, table, files, names, joint)
+    assert found is not None
+    model = add_signals(run, found.model, read_inputs(run, table))
+    if model.signals:
+        found.links.extend(factored.describe_signals(model.signals, table, names))
+    constant = np.isinf(table.sources.spread[: table.count])
+    series = {
+        "links": found.links,
+        **found.details,
+        "constant": [names[i] for i in np.flatnonzero(constant)],
+        "untested": _find_scarce(table),
+        "duplicates": {names[copy]: names[first] for copy, first in find_duplicates(table).items()},
+        "errors": dict(zip(names, found.errors.tolist(), strict=False)),
+        "actions": names[table.count :],
+    }
+    return Finding(model, found.verdict, found.figures, {"series": series})
+
+
+class _Found(NamedTuple):
+    model: Model
+    verdict: Verdict
+    figures: dict[str, object]
+    errors: np.ndarray  # [N], held out, as shares of the variance of each change
+    links: list[dict[str, object]]
+    details: dict[str, object]
+
+
+def _with_mechanisms(run: Run, table: Table, files: list[Trajectories], names: list[str]) -> _Found:
     graph, count = find_graph(table), table.count
     linked = sorted({x.effect for x in graph.links if max(x.cause, x.effect) < count})
     gain = _gain(table, graph, linked)
     if linked and gain.value <= 0:
         graph = _without_links(table, graph)
-    model = fit_mechanisms(run, table, graph)
-    errors, influence = _measure(model, files, corpus.tests(_CHECKED_STATES))
-    model = model.replace(
-        support=model.support.replace(error=errors[0].sum() / (errors[1].sum() or 1))
-    )
-
-    varies = errors[1] > 0
-    shares = {"model": errors[0, varies] / errors[1, varies], **_baselines(table, graph, varies)}
-    ours, theirs = (shares[name] + _NEGLIGIBLE for name in ("model", "least_squares"))
+    model, errors, influence = _measure(run, fit_mechanisms(run, table, graph), files)
+    alone = [forecast_errors(table, table.held_out, j, graph.own[j]) for j in range(count)]
+    shares, loses = _compare(table, errors, {"no_edges": np.transpose(alone)})
     # Least squares gains from a shared clock or driver, which no link should stand for.
-    excused = graph.clocked or graph.same_step.any() or not varies.any()
-    loses = not excused and np.log(ours / theirs).mean() > np.log(_WORSE)
+    loses &= not (graph.clocked or graph.same_step.any())
     missable = float(
         (parents.threshold(table) ** 0.5 + 1) / max(1, _count_rows(table).min()) ** 0.5
     )
     figures = {
         "gain_over_no_edges": gain._asdict(),
-        "relative_errors": {n: float(x.sum() / max(1, len(x))) for n, x in shares.items()},
+        "relative_errors": shares,
         "missable_influence": missable,
     }
-    verdict = _decide(table, graph, bool(linked), gain, loses, missable)
-    names = _names(table, corpus.files[0].action_names)
-    return Finding(
-        model, verdict, figures, {"series": _describe(table, graph, model, influence, names)}
+    verdict = _POOR_FIT if loses else _decide(table, graph, bool(linked), gain, missable)
+    links = np.zeros((count, len(names)), bool)
+    links[:, :count] = graph.same_step != 0
+    for link in graph.links:
+        links[link.effect : link.effect + 1, link.cause] = True
+    left = _unexplained(errors)
+    details = {
+        "same_step": [
+            {"between": [names[i], names[j]], "correlation": float(graph.same_step[i, j])}
+            for i, j in np.argwhere(np.triu(graph.same_step))
+        ],
+        "seasons": graph.seasons,
+        "groups": find_groups(table, links, left, 0.0 * links),
+    }
+    return _Found(model, verdict, figures, left, _describe(graph, model, influence, names), details)
+
+
+def _with_factors(
+    run: Run, table: Table, files: list[Trajectories], names: list[str], joint: Factored
+) -> _Found:
+    stages, causes = len(run.log.stages), fit_forecast(run, table, joint)
+    slopes = factored.held_out_slopes(causes, table)
+    verdict, gain = factored.judge(causes, table, slopes)
+    links = np.isfinite(causes.thresholds)
+    if not verdict.has_edges:
+        is_action = np.arange(len(names)) >= table.count
+        causes = causes.replace(thresholds=np.where(is_action, causes.thresholds, np.inf))
+    model = assemble(table, causes, frames=1).replace(
+        config=run.config, curves=logs.curves(run.log.stages[stages:])
     )
+    model, errors, _ = _measure(run, model, files)
+    (shares, loses), left = _compare(table, errors, {}), _unexplained(errors)
+    ungated, varies = factored.joint_errors(causes, table), causes.scale > 0
+    figures = {
+        "gain_over_no_edges": gain._asdict(),
+        "relative_errors": shares
+        | {"ungated_network": float(ungated.sum() / max(1, varies.sum()))},
+    }
+    details = {
+        "same_step": [],
+        "seasons": [],
+        "groups": find_groups(table, links, ungated, np.sqrt(np.square(slopes).mean(0))),
+    }
+    described = factored.describe_links(causes, table, slopes, names)
+    return _Found(model, _POOR_FIT if loses else verdict, figures, left, described, details)
 
 
-def _decide(
-    table: Table, graph: Graph, linked: bool, gain: Estimate, loses: bool, missable: float
-) -> Verdict:
+def _decide(table: Table, graph: Graph, linked: bool, gain: Estimate, missable: float) -> Verdict:
     rows, lags, scarce = _count_rows(table).min(), table.schema.window, _find_scarce(table)
     gaps = f"gaps could hide links of {', '.join(scarce)}, seldom recorded two steps in a row"
-    if loses:
-        reason = (
-            "on held-out data the model loses to least squares, so its graph is not to be trusted"
-        )
-        return Verdict("poor_fit", f"Poor fit: {reason}.", True)
     if linked and gain.value > 0:
         reason = (
             "The series interact: the past of some predicts others beyond their own past and any "
@@ -141,36 +215,58 @@ def _without_links(table: Table, graph: Graph) -> Graph:
 
 
 def _measure(
-    model: Model, files: list[Trajectories], tests: Iterable[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """On the `tests`: `[2, N]` squared errors and changes, and the mean influence `[N, K]`."""
-    errors, influence, steps = np.zeros((2, 1)), np.zeros(()), np.zeros(())
-    for data, frames in zip(files, tests, strict=True):
+    run: Run, model: Model, files: list[Trajectories]
+) -> tuple[Model, np.ndarray, np.ndarray]:
+    """The model with its held-out error noted, that error, and the mean influence `[N, K]`.
+
+    The error is `[3, N]`: the means of its square, of the change's square, and of the change.
+    """
+    sums, influence, steps = np.zeros((4, 1)), np.zeros(()), np.zeros(())
+    for data, frames in zip(files, run.corpus.tests(_CHECKED_STATES), strict=True):
         for _, step in predictions.steps(model, data, frames):
             assert step.posterior is not None
-            both = np.square([step.posterior.error, step.posterior.change])[..., 0]
-            errors = errors + (both * step.posterior.known).sum(1)
+            error, change = np.array([step.posterior.error, step.posterior.change], float)[..., 0]
+            sums = sums + (
+                np.stack([error**2, change**2, change, change**0]) * step.posterior.known
+            ).sum(1)
             influence, steps = influence + step.influence.sum(0), steps + (step.senders >= 0).sum(0)
-    return errors, influence / steps.clip(1)
+    support = model.support.replace(error=sums[0].sum() / (sums[1].sum() or 1))
+    return model.replace(support=support), sums[:3] / sums[3].clip(1), influence / steps.clip(1)
 
 
-def _baselines(table: Table, graph: Graph, effects: np.ndarray) -> dict[str, np.ndarray]:
-    """The held-out errors of the marked `effects [N]`, as shares of those of no change."""
-    train, held_out, count = table.train, table.held_out, table.count
+def _unexplained(errors: np.ndarray) -> np.ndarray:
+    """`[N]`, as shares of each change's variance. Zero for one that never varies."""
+    variance = errors[1] - errors[2] ** 2
+    return np.asarray(errors[0] / np.where(variance > 1e-6 * errors[1], variance, np.inf))
+
+
+def _compare(
+    table: Table, errors: np.ndarray, baselines: dict[str, np.ndarray]
+) -> tuple[dict[str, float], bool]:
+    """Held-out errors as shares of those of no change, and whether least squares beats the model.
+
+    `errors` is from `_measure`, and other `baselines` give theirs for each row: `[R, N]`.
+    """
+    train, held_out, count, varies = table.train, table.held_out, table.count, errors[1] > 0
     lags = np.clip(len(train.step) // (10 * count), 1, table.schema.window)
     x, unseen = (
         np.insert(v.slots[:, table.lag <= lags], 0, 1, 1).astype(float) for v in (train, held_out)
     )
     share = train.known[:, :count].mean(0).clip(1e-9)  # Gaps hold zeros, which shrink the fit.
     guess = unseen @ stepwise.fit(x, train.effects[:, :count] / share)
-    errors = {
-        "no_edges": np.transpose(
-            [forecast_errors(table, held_out, j, graph.own[j]) for j in range(count)]
-        ),
-        "least_squares": (held_out.effects[:, :count] - guess) * held_out.known[:, :count],
-    }
+    plain = {"least_squares": (held_out.effects[:, :count] - guess) * held_out.known[:, :count]}
     total = np.square(held_out.effects[:, :count]).sum(0) + 1e-12
-    return {name: (np.square(x).sum(0) / total)[effects] for name, x in errors.items()}
+    shares = {"model": errors[0, varies] / errors[1, varies]} | {
+        name: (np.square(x).sum(0) / total)[varies] for name, x in (baselines | plain).items()
+    }
+    ours, theirs = (shares[name] + _NEGLIGIBLE for name in ("model", "least_squares"))
+    loses = varies.any() and np.log(ours / theirs).mean() > np.log(_WORSE)
+    return {name: float(x.sum() / max(1, len(x))) for name, x in shares.items()}, bool(loses)
+
+
+def _count_whole(table: Table) -> int:
+    """The held-out steps in which every series is recorded."""
+    return int(table.held_out.known[:, : table.count].all(1).sum())
 
 
 def _names(table: Table, actions: tuple[str, ...] | None) -> list[str]:
@@ -180,9 +276,9 @@ def _names(table: Table, actions: tuple[str, ...] | None) -> list[str]:
 
 
 def _describe(
-    table: Table, graph: Graph, model: Model, influence: np.ndarray, names: list[str]
-) -> dict[str, object]:
-    causes, count, links = model.causes, table.count, []
+    graph: Graph, model: Model, influence: np.ndarray, names: list[str]
+) -> list[dict[str, object]]:
+    causes, count, links = model.causes, len(influence), []
     assert isinstance(causes, Mechanisms)
     for link in sorted(graph.links, key=lambda link: -link.evidence):
         found: dict[str, object] = {
@@ -196,14 +292,4 @@ def _describe(
             at = link.effect, (causes.senders[link.effect] == link.cause).argmax()
             found |= {"influence": float(influence[at]), "on": float(causes.shares[at] or 1)}
         links.append(found)
-    return {
-        "links": links,
-        "same_step": [
-            {"between": [names[i], names[j]], "correlation": float(graph.same_step[i, j])}
-            for i, j in np.argwhere(np.triu(graph.same_step))
-        ],
-        "constant": [names[i] for i in np.flatnonzero(np.isinf(table.sources.spread[:count]))],
-        "untested": _find_scarce(table),
-        "duplicates": {names[copy]: names[first] for copy, first in graph.duplicates.items()},
-        "seasons": graph.seasons,
-    }
+    return links

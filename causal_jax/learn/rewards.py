@@ -1,10 +1,11 @@
-"""Fits the reward of a step to its objects."""
+"""Fits the reward of a step, or its termination, to its objects."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from causal_jax.learn.run import Run
 from causal_jax.learn.table import Table
@@ -27,9 +28,16 @@ def fit_rewards(run: Run, table: Table) -> RewardModel | None:
         found.append(data.rewards[tuple(table.frames[table.frames[:, 0] == file, 1:].T)])
     rewards, present = np.concatenate(found), table.ready.reshape(-1, table.crowd)
     objects = reward_inputs(table.nodes, table.change).reshape(*present.shape, -1)
-    centre, spread = float(rewards.mean()), float(rewards.std())
-    weight, target = float(present.sum(1).mean()) ** -0.5, (rewards - centre) / (spread or 1)
-    size, known = round_batch(_OBJECTS_IN_BATCH / table.crowd), np.flatnonzero(present.any(1))
+    return fit_to_objects(run, objects, present, rewards)
+
+
+def fit_to_objects(
+    run: Run, objects: np.ndarray, present: np.ndarray, values: np.ndarray, binary: bool = False
+) -> RewardModel:
+    """From `objects [R, N, F]` to `values [R]` or, if those are `binary`, to their log-odds."""
+    centre, spread = (0.0, 1.0) if binary else (float(values.mean()), float(values.std()))
+    weight, target = float(present.sum(1).mean()) ** -0.5, (values - centre) / (spread or 1)
+    size, known = round_batch(_OBJECTS_IN_BATCH / present.shape[1]), np.flatnonzero(present.any(1))
 
     def draw() -> tuple:
         frames = run.rng.choice(known, (CHUNK, size))
@@ -37,9 +45,8 @@ def fit_rewards(run: Run, table: Table) -> RewardModel | None:
         return objects[frames].swapaxes(1, 3), weights, target[frames]
 
     init = functools.partial(RewardNetwork().init, objects=objects[:1].T, weight=present[:1].T)
-    params = minimise(
-        _loss, init_params(init, run.rng), draw, run.config.updates // 3, _RATE, run.log
-    )
+    loss, start = _surprise if binary else _loss, init_params(init, run.rng)
+    params = minimise(loss, start, draw, run.config.updates // 3, _RATE, run.log)
     return RewardModel(params, centre, spread, weight)
 
 
@@ -48,3 +55,10 @@ def _loss(params: Params, carry: None, batch: tuple) -> tuple[jax.Array, tuple]:
     guess, size = map(jnp.asarray, RewardNetwork().apply(params, objects, weight))
     loss = ((guess - target) ** 2).mean()
     return loss + _SHRINKAGE * size, (carry, {"reward_loss": loss})
+
+
+def _surprise(params: Params, carry: None, batch: tuple) -> tuple[jax.Array, tuple]:
+    objects, weight, target = batch
+    logits, _ = RewardNetwork().apply(params, objects, weight)
+    loss = optax.sigmoid_binary_cross_entropy(logits, target).mean()
+    return loss, (carry, {"termination_loss": loss})

@@ -114,12 +114,8 @@ class Mechanisms(struct.PyTreeNode):
     ) -> tuple[jax.Array, Weighted]:
         """The senders `[K, B N]` as rows, and the causes. For the arguments, see `Model.step`."""
         (size, count), parents = window.types.shape, self.parents
-        senders, effects = jnp.asarray(self.senders), np.arange(count)[:, None]
-        listed = jnp.ones((size, *senders.shape), bool)
-        if near is not None:
-            listed = (senders[..., None] == near[:, :, None]).any(-1)
-        elif blocked is not None:
-            listed = ~jnp.asarray(blocked)[:, senders, effects]
+        senders = jnp.asarray(self.senders)
+        listed = find_listed(senders, size, near, blocked)
         present = window.present[:, -1]
         valid = listed & present[:, senders] & present[..., None]
         logits = later = jnp.broadcast_to(self.logits, (size, *self.logits.shape))
@@ -138,9 +134,6 @@ class Mechanisms(struct.PyTreeNode):
         # A parent that was not recorded at this step has no edge, but its earlier values count.
         unseen = (listed & ~valid & (logits[..., :-1] >= 0))[..., :parents]
 
-        def rows(x: Array) -> jax.Array:
-            return jnp.reshape(x, (size * count, x.shape[-1])).T
-
         def predict(active: jax.Array) -> jax.Array:
             gates = (active[:parents].T.reshape(size, count, parents) > 0) | unseen
             gates = jnp.pad(gates, [(0, 0), (0, 0), (0, self.actions)], constant_values=True)
@@ -148,19 +141,18 @@ class Mechanisms(struct.PyTreeNode):
             spread = self.sources.spread[:count]
             return (change * jnp.where(jnp.isinf(spread), 0, spread)).reshape(1, -1)
 
-        first = (np.arange(size) * count)[:, None, None]
-        usable = rows(jnp.concatenate([valid, present[..., None]], -1))
+        usable = as_rows(jnp.concatenate([valid, present[..., None]], -1))
         causes = Weighted(
-            logits=rows(logits),
+            logits=as_rows(logits),
             valid=usable,
-            expected=usable & (rows(logits) >= 0),
+            expected=usable & (as_rows(logits) >= 0),
             predict=predict,
-            influence=rows(jax.nn.sigmoid(logits) * jnp.pad(sizes, [(0, 0), (0, 0), (0, 1)])),
-            later_logits=rows(later),
-            action_influence=rows(moves[..., parents:]) if self.actions else None,
+            influence=as_rows(jax.nn.sigmoid(logits) * jnp.pad(sizes, [(0, 0), (0, 0), (0, 1)])),
+            later_logits=as_rows(later),
+            action_influence=as_rows(moves[..., parents:]) if self.actions else None,
             reward=self.rewards[0] + self.rewards[1] * whole[:, -1] if self.has_reward else None,
         )
-        return rows(jnp.where(valid, first + senders, NOBODY)), causes
+        return sender_rows(senders, valid), causes
 
     def forecast(self, slots: Array, gates: Array) -> jax.Array:
         """Standardised effects `[B, M]`, from all `slots` and the `gates [B, N, P + A]`."""
@@ -186,6 +178,26 @@ class Mechanisms(struct.PyTreeNode):
     @property
     def actions(self) -> int:
         return len(self.sources.centre) - len(self.senders)
+
+
+def find_listed(senders: Array, size: int, near: Array | None, blocked: Array | None) -> jax.Array:
+    """`[B, N, K]`, which of the `senders [N, K]` are among those `near`, or are not `blocked`."""
+    if near is not None:
+        return jnp.asarray(senders[..., None] == near[:, :, None]).any(-1)
+    if blocked is not None:
+        return ~jnp.asarray(blocked)[:, senders, np.arange(len(senders))[:, None]]
+    return jnp.ones((size, *senders.shape), bool)
+
+
+def as_rows(x: Array) -> jax.Array:
+    """From `[B, N, K]` to `[K, B N]`."""
+    return jnp.reshape(x, (x.shape[0] * x.shape[1], x.shape[2])).T
+
+
+def sender_rows(senders: Array, valid: Array) -> jax.Array:
+    """`[K, B N]`: the `senders [N, K]` as rows where they are `valid [B, N, K]`."""
+    first = (np.arange(len(valid)) * len(senders))[:, None, None]
+    return as_rows(jnp.where(valid, first + senders, NOBODY))
 
 
 def networks(params: Params, x: Array, width: int) -> jax.Array:

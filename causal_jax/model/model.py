@@ -15,6 +15,7 @@ from causal_jax.data.trajectories import NOBODY, Trajectories
 from causal_jax.model import chains, predictions
 from causal_jax.model.causes import Causes, Weighted
 from causal_jax.model.encoding import Encoding, Nodes, gather
+from causal_jax.model.factored import Factored
 from causal_jax.model.gated import Gated
 from causal_jax.model.linked import Linked
 from causal_jax.model.mechanisms import Mechanisms
@@ -22,6 +23,7 @@ from causal_jax.model.networks import OWN_EVENTS
 from causal_jax.model.observations import Observations, changes, observe
 from causal_jax.model.rewards import RewardModel
 from causal_jax.model.schema import Outcome, Schema, Window
+from causal_jax.model.signals import Signals
 from causal_jax.model.smooth import Smooth
 from causal_jax.model.space import nearest_on_device
 from causal_jax.model.support import Support
@@ -63,6 +65,7 @@ class Step(NamedTuple):
       action_influence: `[B, N, A]`, how far each column of the action moves it. Series only.
       in_range: `[B, N]`, false for a state far outside training.
       reward: `[B]`, or None without rewards.
+      termination: `[B]`, the probability that the episode ends. None if none did in training.
       posterior: None without an outcome.
     """
 
@@ -74,12 +77,21 @@ class Step(NamedTuple):
     action_influence: jax.Array | None
     in_range: jax.Array
     reward: jax.Array | None
+    termination: jax.Array | None
     posterior: Posterior | None
 
 
 @functools.partial(
     jax.tree_util.register_dataclass,
-    data_fields=["schema", "encoding", "support", "causes", "reward_model"],
+    data_fields=[
+        "schema",
+        "encoding",
+        "support",
+        "causes",
+        "reward_model",
+        "termination_model",
+        "signals",
+    ],
     meta_fields=["has_edges"],
     drop_fields=["config", "parts", "report", "curves"],
 )
@@ -90,7 +102,8 @@ class Model:
     Attributes:
       schema, encoding, support: how data is read, scaled and checked.
       causes: the kind of cause that the data chose, with its weights.
-      reward_model: None if the data had no rewards.
+      reward_model, termination_model: for objects. None if the data had no rewards or terminals.
+      signals: the same for series.
       has_edges: false if the verdict rules edges out. Each object then moves by itself.
       config: the settings of the run.
       parts: the user's own parts, if any.
@@ -101,13 +114,15 @@ class Model:
     schema: Schema
     encoding: Encoding
     support: Support
-    causes: Gated | Smooth | Linked | Mechanisms
+    causes: Gated | Smooth | Linked | Mechanisms | Factored
     reward_model: RewardModel | None = None
     has_edges: bool = True
     config: "DiscoverConfig | None" = None
     parts: "Parts | None" = None
     report: dict = dataclasses.field(default_factory=dict)
     curves: dict = dataclasses.field(default_factory=dict)
+    termination_model: RewardModel | None = None
+    signals: Signals | None = None
 
     def step(
         self,
@@ -138,7 +153,7 @@ class Model:
             "this model's step needs the window's `links`; `predict` and `control` infer them",
         )
         causes: Causes | Weighted
-        if isinstance(self.causes, Mechanisms):
+        if isinstance(self.causes, Mechanisms | Factored):
             senders, causes = self.causes(window, self.schema.unit, near, blocked)
         else:
             near = self._neighbours(window, seen, nodes, blocked) if near is None else near
@@ -184,11 +199,18 @@ class Model:
             influence = (causes.via * influence).max(1).at[:direct].max(influence)
         edge_probs, action_probs = probabilities(causes.logits)
         outside = self.support.outside(self.schema, seen, window.walls).any(1).reshape(scene)
-        reward, pushes = None, None
+        reward = termination = pushes = None
         if isinstance(causes, Weighted):
             reward, pushes = causes.reward, causes.action_influence
         if self.reward_model:
             reward = self.reward_model(nodes, forecast.T, window.present[:, -1])
+        if self.termination_model:
+            odds = self.termination_model(nodes, forecast.T, window.present[:, -1])
+            termination = jax.nn.sigmoid(odds)
+        if self.signals:
+            inputs = self.signals.read(window, self.schema.unit, forecast.reshape(scene))
+            earned, termination = self.signals(inputs)
+            reward = earned if reward is None else reward
         return Step(
             change=self._decode(window, seen, nodes, change.T),
             senders=by_object(jnp.where(senders == NOBODY, NOBODY, senders % scene[1])),
@@ -198,6 +220,7 @@ class Model:
             action_influence=None if pushes is None else by_object(pushes),
             in_range=jnp.asarray(~(outside & window.present[:, -1])),
             reward=reward,
+            termination=termination,
             posterior=posterior,
         )
 
@@ -242,7 +265,14 @@ class Model:
         """In training. None if the data had no rewards."""
         if isinstance(self.causes, Mechanisms) and self.causes.has_reward:
             return float(self.causes.rewards[0])
+        if self.signals and self.signals.has_reward:
+            return self.signals.centre
         return self.reward_model.centre if self.reward_model else None
+
+    @property
+    def terminates(self) -> bool:
+        """Whether it foresees the end of an episode."""
+        return bool(self.termination_model or (self.signals and self.signals.termination))
 
     def count_candidates(self, crowd: int) -> int:
         """How many others each object is shown, in frames of so many."""
@@ -271,7 +301,7 @@ class Model:
         self, seen: Observations, nodes: Nodes, near: jax.Array, links: Array | None
     ) -> tuple[jax.Array, Causes | Weighted]:
         """The senders `[K, M]` as rows, less those that cannot act, and all causes."""
-        assert not isinstance(self.causes, Mechanisms)
+        assert not isinstance(self.causes, Mechanisms | Factored)
         size, count, width = near.shape
         rows, ready = jnp.arange(size * count), jnp.asarray(seen.ready)
         near = near.reshape(-1, width)

@@ -13,6 +13,7 @@ import numpy as np
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import NOBODY, Trajectories, require_room
 from causal_jax.model import links, mismatch, regimes
+from causal_jax.model.factored import Factored
 from causal_jax.model.gated import Gated, Networks
 from causal_jax.model.linked import Linked
 from causal_jax.model.mechanisms import Mechanisms
@@ -50,6 +51,8 @@ class Prediction:
         and averaged over it. Kind 0 is no link, and a pair that never met gets each kind's share.
         None unless the model has lasting links.
       action_influence: `[E, T, A, N]`, like `influence`. None unless it has series and actions.
+      terminals: `[E, T]`, the probability that the step ends its episode. None if none did in
+        training.
     """
 
     edge_probs: np.ndarray
@@ -61,6 +64,7 @@ class Prediction:
     in_range: np.ndarray
     links: np.ndarray | None = None
     action_influence: np.ndarray | None = None
+    terminals: np.ndarray | None = None
 
 
 class Edges(NamedTuple):
@@ -86,8 +90,8 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
     states, in_range = _last_states(data), np.zeros(shape, bool)
     actions = np.zeros(shape, np.float32) if model.schema.actions else None
     rewards = np.zeros(shape[:2], np.float32) if model.has_rewards else None
-    pushes = None
-    if isinstance(model.causes, Mechanisms) and model.schema.actions:
+    ends, pushes = np.zeros(shape[:2], np.float32) if model.terminates else None, None
+    if isinstance(model.causes, Mechanisms | Factored) and model.schema.actions:
         pushes = np.zeros((*shape, model.causes.actions), np.float32)
     data = prepare(model, data, extrapolate)
 
@@ -98,11 +102,11 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
         at, here = object_index(scenes)
         frame = np.arange(len(listed))[:, None, None]
         first = (scenes.episode.astype(int) * data.num_steps + scenes.step)[frame] * count
-        ends = (first + scenes.places[frame, step.senders]) * count + scenes.places[..., None]
-        ends = ends[listed]
-        probs.put(ends, step.edge_probs[listed])
-        influence.put(ends, step.influence[listed])
-        posteriors.put(ends, step.posterior.edge_probs[listed])
+        pairs = (first + scenes.places[frame, step.senders]) * count + scenes.places[..., None]
+        pairs = pairs[listed]
+        probs.put(pairs, step.edge_probs[listed])
+        influence.put(pairs, step.influence[listed])
+        posteriors.put(pairs, step.posterior.edge_probs[listed])
         states[at] += step.change[here][:, np.argsort(model.schema.columns(data))]
         in_range[at] = step.in_range[here]
         if actions is not None:
@@ -111,6 +115,8 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
             pushes[at] = step.action_influence[here]
         if rewards is not None:
             rewards[scenes.episode, scenes.step] = step.reward
+        if ends is not None:
+            ends[scenes.episode, scenes.step] = step.termination
 
     list(map_on_cores(fill, _scenes(model, data, None)))
     kinds = None
@@ -119,7 +125,7 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
     pushes = None if pushes is None else pushes.swapaxes(2, 3)
     states = states[..., 0] if data.is_series else states
     return Prediction(
-        probs, posteriors, states, actions, rewards, influence, in_range, kinds, pushes
+        probs, posteriors, states, actions, rewards, influence, in_range, kinds, pushes, ends
     )
 
 
@@ -294,7 +300,8 @@ def _judge(model: Model, data: Trajectories, scenes: Scenes) -> Step:
     again = _run(model, scenes._replace(window=scenes.window._replace(candidates=parents)))
     assert step.posterior is not None and again.posterior is not None
     posterior = step.posterior._replace(error=again.posterior.error)
-    return step._replace(change=again.change, reward=again.reward, posterior=posterior)
+    forecasts = {name: getattr(again, name) for name in ("change", "reward", "termination")}
+    return step._replace(**forecasts, posterior=posterior)
 
 
 def _run(model: Model, scenes: Scenes, graph: np.ndarray | None = None, lean: bool = False) -> Step:
@@ -318,4 +325,4 @@ def _step(model: Model, window: Window, graph: jax.Array | None, outcome: Outcom
 @jax.jit
 def _edges_alone(model: Model, window: Window) -> Step:
     step = model.step(window)
-    return step._replace(change=step.change[..., :0], reward=None)
+    return step._replace(change=step.change[..., :0], reward=None, termination=None)

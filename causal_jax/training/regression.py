@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from causal_jax.training.devices import round_batch
 from causal_jax.training.layers import Array, Dense, draw_params
@@ -28,9 +29,10 @@ def minimise(
     *,
     carry: object = None,
     observe: Callable[[TrainState], None] | None = None,
+    by: optax.GradientTransformation = ADAM,
 ) -> Any:
-    """The weights after Adam's updates. `draw()` gives the batches of a chunk."""
-    trainer = Trainer(loss, ADAM)
+    """The weights after so many updates. `draw()` gives the batches of a chunk."""
+    trainer = Trainer(loss, by)
     progress = np.linspace(0, 1, max(1, updates // CHUNK) * CHUNK, dtype=np.float32)
     chunks = ((draw(), rate * trapezoid(done)) for done in progress.reshape(-1, CHUNK))
     if log:

@@ -16,6 +16,7 @@ _COPY = 1 - 1e-6  # The correlation between a series and its duplicate.
 _TIED, _ASYMMETRIC = 3.0, 5.0  # Standard errors.
 _PARTNERS = 4  # Series of the same step, beside which an effect's lagged links are tested again.
 _MOST_UNCONFIRMED, _LEAST_DIRECTION = 0.49, 0.1
+_MANY_TRIALS = 20
 _CLEAR_SIGN = 0.5  # The correlation of a cause with what it brings about.
 
 
@@ -57,12 +58,13 @@ class Graph:
 
 def find_graph(table: Table) -> Graph:
     train, count, threshold = table.train, table.count, parents.threshold(table)
-    duplicates = _find_duplicates(table)
+    duplicates = find_duplicates(table)
     usable = np.isfinite(table.sources.spread)
     usable[list(duplicates)] = False
-    seasons = clock.find_seasons(
-        train.effects[:, :count] * usable[:count], train.episode, train.step
-    )
+    changes = train.effects[:, :count] * usable[:count]
+    # An agent's many short trials swing alike after each reset, and that is no season.
+    trials = table.actions and len(np.unique(train.episode)) > _MANY_TRIALS
+    seasons = [] if trials else clock.find_seasons(changes, train.episode, train.step)
     basis = clock.clock_basis(train.episode, train.step, seasons)
     sources = np.arange(len(usable))
     regressions = [
@@ -125,7 +127,7 @@ def find_graph(table: Table) -> Graph:
     )
 
 
-def _find_duplicates(table: Table) -> dict[int, int]:
+def find_duplicates(table: Table) -> dict[int, int]:
     """A copy may have other units and other gaps."""
     known = table.train.known[:, : table.count].astype(float)
     alike = np.ones((table.count, table.count), bool)

@@ -16,6 +16,7 @@ from causal_jax.learn.series.regimes import Regimes, find_regimes
 from causal_jax.learn.series.table import NO_WALLS, Rows, Table
 from causal_jax.model.causes import MAX_LOGIT
 from causal_jax.model.encoding import Encoding
+from causal_jax.model.factored import Factored
 from causal_jax.model.mechanisms import CURVES, Mechanisms, networks
 from causal_jax.model.model import Model
 from causal_jax.model.support import Support
@@ -85,7 +86,8 @@ def fit_mechanisms(run: Run, table: Table, graph: Graph) -> Model:
         parents=int(most),
         switches=bool(gates),
     )
-    return _assemble(table, causes).replace(
+    gaps = _GAP_FRAMES * (not train.known.all())
+    return assemble(table, causes, int(table.lag[slots].max()) + gaps).replace(
         config=run.config, curves=logs.curves(run.log.stages[stages:])
     )
 
@@ -169,18 +171,16 @@ class _Loss:
         return loss, (carry, {"dynamics_loss": loss})
 
 
-def _assemble(table: Table, causes: Mechanisms) -> Model:
-    """The schema's units are all the encoding that a series needs."""
+def assemble(table: Table, causes: Mechanisms | Factored, frames: int) -> Model:
+    """A model that reads so many `frames`. The schema's units are all the encoding it needs."""
     schema, count, train = table.schema, table.count, table.train
-    gaps = _GAP_FRAMES * (not train.known.all())
-    frames = min(schema.window, int(table.lag[causes.slots].max()) + gaps)
     spread = np.nan_to_num(table.sources.spread[count:], posinf=0)
     actions = train.slots[:, : table.actions] * spread + table.sources.centre[count:]
     actions = actions.reshape(-1, schema.actions) if schema.actions else actions
     limits = np.column_stack([[-1, 1], [actions.min(0), actions.max(0)]])
     ones = np.ones(1 + schema.actions)
     return Model(
-        schema.replace(filter=schema.filter.replace(frames=frames)),
+        schema.replace(filter=schema.filter.replace(frames=min(schema.window, frames))),
         Encoding(
             1.0, 1.0, NO_WALLS, 0 * ones, ones, np.zeros((2, 1)), ones[:1], None, schema.layout
         ),

@@ -1,0 +1,107 @@
+"""The verdict on a machine's variables, and their links in the user's names."""
+
+import jax
+import numpy as np
+
+from causal_jax.analysis.company import Estimate
+from causal_jax.analysis.verdict import SIGMAS, Verdict
+from causal_jax.learn.series import sparse
+from causal_jax.learn.series.factored import NOTABLE, measure_slopes, standardised
+from causal_jax.learn.series.table import Table
+from causal_jax.model.factored import Factored
+from causal_jax.model.inputs import Regression
+from causal_jax.model.signals import Signals
+
+_STRETCH = 16  # Steps that count as one piece of evidence.
+_CLEAR_SIGN = 0.5  # The mean slope, as a share of its mean size.
+_SHOWN = 2000  # Rows.
+
+
+def joint_errors(causes: Factored, table: Table) -> np.ndarray:
+    """`[N]`, the share of each held-out change's variance that the joint network leaves."""
+    x, y = standardised(causes, table, held_out=True)
+    errors = np.square(np.asarray(sparse.apply(causes.joint, x)) - y)
+    return np.asarray(errors.sum(1) / max(1, y.shape[1]) * (causes.scale > 0))
+
+
+def judge(causes: Factored, table: Table, slopes: np.ndarray) -> tuple[Verdict, Estimate]:
+    """From the held-out `slopes [R, N, S]`. The gain is of f with g's edges over f with none."""
+    (x, y), count = standardised(causes, table, held_out=True), table.count
+    edges = (abs(slopes) > causes.thresholds)[..., :count].transpose(1, 2, 0)
+    together, alone = (
+        np.square(np.asarray(jax.jit(Factored.forecast)(causes, x, on)) - y)
+        for on in (edges, np.zeros_like(edges))
+    )
+    scale, linked = 3 * alone.mean(1, keepdims=True) + 1e-12, edges.any((1, 2))
+    gains = 2 * (np.log1p(alone / scale) - np.log1p(together / scale))[linked]
+    sums = np.bincount(np.arange(y.shape[1]) // _STRETCH, gains.sum(0)) / max(1, gains.size)
+    gain = Estimate(float(sums.sum()), float(sums.std() * len(sums) ** 0.5))
+    if gain.sigmas > SIGMAS:
+        reason = (
+            "The variables interact: some predict others beyond their own value and the action. On "
+            f"held-out steps that gains {gain.value:.2g} nats a number."
+        )
+        return Verdict("interaction", reason, True), gain
+    if linked.any():
+        reason = "Too little data: the links that training found did not hold on held-out steps."
+        return Verdict("too_little_data", reason, False), gain
+    reason = (
+        "No evidence of interaction: each variable follows from its own value and the action. A "
+        f"slope below {NOTABLE} of its change's deviation gets no edge."
+    )
+    return Verdict("no_interaction", reason, False), gain
+
+
+def held_out_slopes(causes: Factored, table: Table) -> np.ndarray:
+    return measure_slopes(causes, standardised(causes, table, held_out=True)[0])
+
+
+def describe_links(
+    causes: Factored, table: Table, slopes: np.ndarray, names: list[str]
+) -> list[dict[str, object]]:
+    """Those that are on in any held-out step, the strongest first."""
+    on, x = abs(slopes) > causes.thresholds, standardised(causes, table, held_out=True)[0]
+    owners = causes.inputs.owners
+    values = np.where(np.bincount(owners) > 1, 1, x[np.unique(owners, return_index=True)[1]].T)
+    influence = abs(slopes * values[:, None]).mean(0) / causes.alone[:, None]
+    signs = _signs(slopes * on) * (np.bincount(owners) == 1)
+    return [
+        _link(names[i], names[j], signs[j, i])
+        | {"influence": float(influence[j, i]), "on": float(on[:, j, i].mean())}
+        for j, i in sorted(np.argwhere(on.any(0)).tolist(), key=lambda at: -influence[*at])
+    ]
+
+
+def describe_signals(signals: Signals, table: Table, names: list[str]) -> list[dict[str, object]]:
+    """The parents of the reward and of termination: the sources without which they change."""
+    some, owners = slice(None, None, 1 + len(table.train.step) // _SHOWN), signals.inputs.owners
+    before, links = np.asarray(signals.inputs.from_slots(table.train.slots[some])), []
+    after = before.copy()
+    after[: table.count] += table.train.effects[some, : table.count].T
+
+    def value(network: Regression, x: np.ndarray) -> np.ndarray:
+        found = sparse.apply(network, x)[0]
+        return np.asarray(jax.nn.sigmoid(found) if network is signals.termination else found)
+
+    heads = ("reward", signals.reward, before), ("termination", signals.termination, after)
+    for effect, network, x in heads:
+        for source, name in enumerate(names if network else ()):
+            assert network is not None
+            mine, whole = (owners == source)[:, None], value(network, x)
+            moved = whole - value(network, np.where(mine, np.roll(x, x.shape[1] // 2, 1), x))
+            if moved.std() > NOTABLE * whole.std():
+                first = x[owners == source][0]
+                rise = moved * np.sign(first - np.roll(first, x.shape[1] // 2))
+                ordered = mine.sum() == 1
+                links.append(_link(name, effect, _signs(rise) * ordered))
+    return links
+
+
+def _signs(slopes: np.ndarray) -> np.ndarray:
+    """Over the first axis. Zero if they both rise and fall."""
+    mean = slopes.mean(0)
+    return np.asarray(np.sign(mean) * (abs(mean) > _CLEAR_SIGN * abs(slopes).mean(0)))
+
+
+def _link(cause: str, effect: str, sign: np.ndarray) -> dict[str, object]:
+    return {"cause": cause, "effect": effect, "lag": 1, "lags": [1], "sign": int(sign)}
