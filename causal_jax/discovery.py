@@ -8,7 +8,7 @@ import numpy as np
 
 from causal_jax.analysis import evaluation, verdict
 from causal_jax.analysis.lasting import discover_links
-from causal_jax.analysis.selection import select
+from causal_jax.analysis.selection import find_responsive, select
 from causal_jax.analysis.series import discover_series
 from causal_jax.analysis.verdict import Finding
 from causal_jax.data.errors import require
@@ -78,7 +78,7 @@ def discover(
     chooses = parts is None and config.variant == "default" and not raw
     corpus = open_corpus(files, config, rng, raw=raw, series=chooses and not config.position)
     with Log(0 if progress else None, store) as log:
-        run = Run(corpus, config, used, rng, log, observe)
+        run = Run(corpus, config, used, rng, log, observe, keeps_weights=raw)
         if corpus.schema.variables:
             found = discover_series(run)
         else:
@@ -96,6 +96,8 @@ def _discover_edges(run: Run) -> Finding:
     if not found.has_edges and run.parts.learner.selects:
         model = model.replace(causes=fit.alone, has_edges=False)
     if evidence is not None:
+        if run.parts.learner.selects and model.schema.actions and isinstance(model.causes, Gated):
+            model = model.replace(causes=model.causes.replace(responsive=find_responsive(evidence)))
         errors = evidence.error if model.has_edges else evidence.error_alone
         change = evidence.held_out.table.change[evidence.held_out.rows]
         share = errors / (float(np.square(change, dtype=float).mean()) or 1.0)
@@ -158,6 +160,8 @@ def _choices(model: Model) -> dict[str, object]:
             "walls": [names[i] for i, walled in zip(axes, space.walled, strict=True) if walled],
             "chains": model.chains,
             "steering": model.encoding.steering is not None,
+            "pointer": model.encoding.pointer is not None,
+            "turns": model.encoding.in_turn,
             "contact": causes.contact and causes.contact * model.encoding.length,
         }
     return chosen | {

@@ -3,6 +3,8 @@
 import dataclasses
 from pathlib import Path
 
+import numpy as np
+
 from causal_jax import migration
 from causal_jax.data.errors import require
 from causal_jax.data.outputs import PathLike
@@ -55,6 +57,7 @@ class StoredModel:
     factored: Factored | None = None
     termination_model: RewardModel | None = None
     signals: Signals | None = None
+    responsive: np.ndarray | None = None
 
 
 def save_model(model: Model, folder: PathLike, *, overwrite: bool = False) -> None:
@@ -82,6 +85,7 @@ def save_model(model: Model, folder: PathLike, *, overwrite: bool = False) -> No
         factored=causes if isinstance(causes, Factored) else None,
         termination_model=model.termination_model,
         signals=model.signals,
+        responsive=causes.responsive if isinstance(causes, Gated) else None,
     )
     write_record(Path(folder) / FILE_NAME, stored, FORMAT_VERSION, overwrite)
 
@@ -101,7 +105,9 @@ def load_model(folder: PathLike, *, parts: Parts | None = None) -> Model:
     elif stored.scales is None:
         networks = (parts or choose_parts(stored.config)).networks(shape, width)
         units = Kinematics.of(encoding, schema.filter.dt) if stored.chains else None
-        causes = Gated(stored.params, networks, stored.candidates, units, stored.contact)
+        causes = Gated(
+            stored.params, networks, stored.candidates, units, stored.contact, stored.responsive
+        )
     else:
         causes = Smooth(stored.params, stored.scales, shape, width, stored.candidates)
     return Model(

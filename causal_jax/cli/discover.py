@@ -30,6 +30,7 @@ _SHOWN_STEPS, _GIF_STEPS, _SHOWN_OBJECT_STEPS = 1000, 120, 100_000
 _LISTED = 12
 _SIGNS = {1: "raises", -1: "lowers", 0: "moves"}
 _LINKS = {"switches": "they come and go", "slack": "they are often slack"}
+_TRAITS = {"pointer": "the action is a point", "turns": "objects move in turn"}
 _FAULTS = {
     "sentinels": "rows at a number that stands for a lost detection",
     "jumps": "rows reached by a jump",
@@ -159,6 +160,7 @@ def _describe_choices(chosen: dict[str, Any]) -> str:
     parts += [f"{name} wraps after {size:.4g}" for name, size in chosen["periods"].items()]
     parts += [f"{name} is an angle in {unit}" for name, unit in chosen["angles"].items()]
     parts += [name for name in ("walls", "chains", "steering") if chosen.get(name)]
+    parts += [text for name, text in _TRAITS.items() if chosen.get(name)]
     if chosen.get("contact"):
         parts.append(f"edges only within {chosen['contact']:.3g}")
     if "kinds" in chosen:

@@ -1,6 +1,7 @@
 """Counterfactual data augmentation: new transitions from independent parts of recorded ones."""
 
 import functools
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ class Transitions(NamedTuple):
     action: Any  # [M, A], [M, N, A] or None
     next_state: Any  # [M, N, D]
     reward: Any = None  # [M]
+    terminated: Any = None  # [M], whether the step ended its episode, and not by a time limit
 
 
 def transitions(world: Dynamics, data: Trajectories) -> Transitions:
@@ -39,9 +41,11 @@ def transitions(world: Dynamics, data: Trajectories) -> Transitions:
     require(len(episode), "no transition has every object present, with this world's links")
     states = data.states[episode[:, None], first[:, None] + np.arange(world.window + 1)]
     at = episode, first + world.window - 1
-    action, reward = (None if x is None else x[at] for x in (data.actions, data.rewards))
+    action, reward, ended = (
+        None if x is None else x[at] for x in (data.actions, data.rewards, data.terminals)
+    )
     state = states[:, 0] if world.window == 1 else states[:, :-1]
-    return Transitions(state, action, states[:, -1], reward)
+    return Transitions(state, action, states[:, -1], reward, ended)
 
 
 @functools.partial(jax.jit, static_argnums=0, static_argnames="shuffle")
@@ -59,9 +63,18 @@ def augment(
 
     Returns:
       The proposals, and `[M]`, which to keep: those that are new, whose graph g confirms, and
-      that lie within a learned model's training.
+      that lie within a learned model's training. Where a model shows no independent parts, none is
+      kept, and a warning says why.
     """
-    world.require_independence()
+    if doubt := world.doubt_independence():
+        warnings.warn(f"augment keeps nothing: {doubt}", stacklevel=1)
+        return batch, jnp.zeros(len(batch.next_state), bool)
+    if world.is_series and batch.next_state.ndim == 2:
+        columns = batch._replace(
+            state=batch.state[..., None], next_state=batch.next_state[..., None]
+        )
+        new, kept = augment(world, key, columns, shuffle=shuffle)
+        return new._replace(state=new.state[..., 0], next_state=new.next_state[..., 0]), kept
     pair_key, order_key, side_key, step_key = jax.random.split(key, 4)
     frames = world.open(batch.state)
     require(
@@ -74,8 +87,10 @@ def augment(
     world.check_actions(batch.action, size, "action")
     after = batch.next_state - world.origin
     foreseen = world.advance(step_key, frames, batch.action)
-    explained, _ = world.explain(step_key, frames, batch.action, after, frames.present[:, -1])
+    explained, noise = world.explain(step_key, frames, batch.action, after, frames.present[:, -1])
     links = _links(foreseen, batch.action) | _links(explained, batch.action)
+    ties = jnp.broadcast_to(world.find_ties(noise), links.shape)
+    links |= ties | ties.swapaxes(1, 2)
 
     # The donor's objects, and last its action, in the order that they will take.
     donor, order = jax.random.permutation(pair_key, size), jnp.tile(jnp.arange(count), (size, 1))
@@ -108,7 +123,13 @@ def augment(
     reward = world.score(frames, action, next_state - world.origin, step.reward)
     kept = is_new & ~crosses.any((1, 2)) & ~step.overflow & ~explained.overflow.any()
     kept &= step.valid & foreseen.valid & foreseen.valid[donor]
-    return Transitions(state, action, next_state, reward), kept
+    terminated = batch.terminated
+    if terminated is not None and step.termination is not None:
+        kept &= abs(step.termination - 0.5) > 0.5 - _POSSIBLE
+        terminated = (step.termination > 0.5).astype(terminated.dtype)
+    elif terminated is not None:  # Nothing says which part ended an episode.
+        kept &= (terminated == 0) & (terminated[donor] == 0)
+    return Transitions(state, action, next_state, reward, terminated), kept
 
 
 def _same_links(links: np.ndarray, own: np.ndarray) -> np.ndarray:

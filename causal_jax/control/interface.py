@@ -40,6 +40,7 @@ class Step(NamedTuple):
     reward: jax.Array | None  # [B]
     overflow: jax.Array  # [B], see `envs.Transition`
     valid: jax.Array  # [B], false where a learned model was far outside its training
+    termination: jax.Array | None = None  # [B], the probability that the episode ends
 
 
 class Dynamics(abc.ABC):
@@ -57,6 +58,8 @@ class Dynamics(abc.ABC):
       kinds: `[N]`.
       window: W, how many frames a step depends on.
       action_range: `[2, A]` or `[2, N, A]`, the lowest and highest action. None without actions.
+      action_choices: for each column of the action its number of choices, or 0. Empty if none is
+        discrete.
       reward: the user's function, in place of the world's own reward.
     """
 
@@ -72,6 +75,7 @@ class Dynamics(abc.ABC):
     unread: tuple[int, ...] = ()
     is_series: bool = False
     objects_differ: bool = False
+    action_choices: tuple[int, ...] = ()
 
     @abc.abstractmethod
     def advance(
@@ -104,8 +108,16 @@ class Dynamics(abc.ABC):
     def check(self, data: Trajectories, frames: np.ndarray, tolerated: float = 0.0) -> None:  # noqa: B027
         """Raises if over a `tolerated` share of the states in `frames [E, T]` is out of range."""
 
-    def require_independence(self) -> None:  # noqa: B027
-        """Raises if objects with no edge between them may yet depend on each other."""
+    def doubt_independence(self) -> str | None:
+        """Why no part of a scene is known to be independent of the rest, if that is so."""
+        return None
+
+    def find_ties(self, noise: Any) -> np.ndarray | jax.Array | bool:
+        """`[..., N + 1, N + 1]`: who may depend on whom without an edge. Last is the action.
+
+        `noise` is from `explain`.
+        """
+        return False
 
     @property
     def num_objects(self) -> int:
@@ -115,8 +127,11 @@ class Dynamics(abc.ABC):
         """From the user's `[B, N, D]` or, where a step needs more frames, `[B, W, N, D]`.
 
         Any number of frames will do, and the last `window` are used. NaN marks an absent object.
+        Series may leave out their last axis.
         """
         states, scene = jnp.asarray(states), (self.num_objects, self.origin.shape[-1])
+        if self.is_series and states.shape[-1:] == scene[:1] != (1,):
+            states = states[..., None]
         if states.ndim == 3 and (self.velocity or not self.position):
             states = states[:, None]
         wanted = list(scene) if self.window == 1 else [self.window, *scene]

@@ -6,14 +6,17 @@ import numpy as np
 
 from causal_jax.control.interface import Dynamics, Frames, Reward, Step, require_few, require_index
 from causal_jax.data.errors import require
-from causal_jax.data.trajectories import Trajectories
+from causal_jax.data.trajectories import NOBODY, Trajectories
 from causal_jax.model import mismatch, predictions
 from causal_jax.model.model import Model, Noise
 from causal_jax.model.schema import Outcome, Window
+from causal_jax.model.smooth import Smooth
 from causal_jax.thesis.variants import choose_parts
 from causal_jax.training.layers import Array
 
 _ANYWAY = "; to go on anyway, allow extrapolation (--extrapolate)"
+_MISSABLE = 0.1  # An influence, in deviations of the change.
+_LEAST_SURPRISE, _TIMES_USUAL = 0.3, 4  # The former is in the same units.
 
 
 class Learned(Dynamics):
@@ -45,7 +48,10 @@ class Learned(Dynamics):
         self.model, self.reward, self.extrapolate = model, reward, extrapolate
         # In single precision, as it was trained, also under `jax_enable_x64`.
         self._step = jax.tree.map(_single, model).step
-        self._require_verdict("poor_fit", use="forecasts")
+        require(
+            extrapolate or model.report.get("verdict") != "poor_fit",
+            f"the model's verdict is poor_fit, which rules out forecasts{_ANYWAY}",
+        )
         self._columns, self._walls = schema.columns(data), predictions.walls(model, data)
         self.feature_names = data.feature_names or schema.feature_names
         self.position, self.velocity = (
@@ -73,6 +79,7 @@ class Learned(Dynamics):
         if data.actions is not None:
             low, high = model.support.limits[:, -schema.actions :]
             self.action_range = np.stack([np.full(data.actions.shape[2:], x) for x in (low, high)])
+            self.action_choices = data.action_choices if any(data.action_choices) else ()
 
     def advance(
         self,
@@ -90,6 +97,7 @@ class Learned(Dynamics):
             reward=step.reward,
             overflow=jnp.zeros(len(frames.kinds), bool),
             valid=step.in_range.all(1),
+            termination=step.termination,
         )
 
     def explain(
@@ -146,19 +154,35 @@ class Learned(Dynamics):
         if not self.extrapolate:
             mismatch.check_ranges(self.model, data, frames, self._walls, tolerated)
 
-    def require_independence(self) -> None:
-        self._require_verdict("common_cause", "too_little_data", use="augmentation")
-        require(
-            self.extrapolate or not self.model.report.get("series", {}).get("same_step"),
-            f"some series are linked within a step, which rules out augmentation{_ANYWAY}",
-        )
+    def doubt_independence(self) -> str | None:
+        report = self.model.report
+        verdict, groups = report.get("verdict"), report.get("series", {}).get("groups")
+        missable = report.get("evidence", {}).get("missable_influence", 0)
+        doubts = {
+            f"the model's verdict is {verdict}": verdict in ("common_cause", "too_little_data"),
+            "every variable is linked to the others, bound to them, or not explained well enough "
+            "to show that it is not": groups is not None and len(set(groups[:-1])) == 1,
+            "smooth causes fade with distance, so objects with no edge still act on each other": (
+                isinstance(self.model.causes, Smooth) and self.model.has_edges
+            ),
+            f"no edge was found, but an influence of {missable:.2g} could have been missed": (
+                verdict == "no_interaction" and not self.is_series and missable > _MISSABLE
+            ),
+        }
+        found = next((reason for reason, holds in doubts.items() if holds), None)
+        return None if self.extrapolate or not found else found + _ANYWAY
 
-    def _require_verdict(self, *ruled_out: str, use: str) -> None:
-        found = self.model.report.get("verdict")
-        require(
-            self.extrapolate or found not in ruled_out,
-            f"the model's verdict is {found}, which rules out {use}{_ANYWAY}",
-        )
+    def find_ties(self, noise: Noise) -> np.ndarray | jax.Array | bool:
+        if self.is_series:
+            groups = np.array(self.model.report.get("series", {}).get("groups", 0), ndmin=1)
+            return False if self.extrapolate else groups[:, None] == groups
+        # A surprise with no cause may come from an edge that was missed.
+        count = noise.causes.shape[-1]
+        parents = jnp.arange(count) < self.model.count_parents(self.num_objects)
+        alone = (noise.causes == jnp.where(parents, NOBODY, 0)).all(-1)
+        size = jnp.sqrt(jnp.square(noise.whole).mean(-1))
+        strange = alone & (size > jnp.maximum(_LEAST_SURPRISE, _TIMES_USUAL * jnp.median(size)))
+        return jnp.pad(strange, [(0, 0), (0, 1)])[..., None]
 
     def _window(self, frames: Frames, action: Array | None) -> Window:
         size, count = frames.kinds.shape

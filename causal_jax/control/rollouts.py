@@ -21,6 +21,7 @@ class Rollout(NamedTuple):
     rewards: jax.Array | None  # [T]
     overflow: jax.Array  # See `envs.Transition`.
     valid: jax.Array  # [T], false from where a learned model was first far outside its training
+    termination: jax.Array | None = None  # [T], the probability that a step ends the episode
 
 
 def rollout(
@@ -56,7 +57,15 @@ def run(world: Dynamics, key: jax.Array, frames: Frames, actions: Any, edits: An
         result = world.advance(jax.random.fold_in(key, time), frames, action, blocked)
         reward = world.score(frames, action, result.state, result.reward)
         state, present = frames.states[:, -1], frames.present[:, -1]
-        record = Rollout(state, present, result.edges >= 0.5, reward, result.overflow, result.valid)
+        record = Rollout(
+            state,
+            present,
+            result.edges >= 0.5,
+            reward,
+            result.overflow,
+            result.valid,
+            result.termination,
+        )
         return frames.push(
             jnp.where(present[..., None], result.state, state).astype(state.dtype), present
         ), record

@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from causal_jax.learn import sampling, scaling
+from causal_jax.learn.actions import recognise_traits
 from causal_jax.learn.config import MAX_CANDIDATES
 from causal_jax.learn.objectives import Objective, Update
 from causal_jax.learn.rewards import fit_rewards
@@ -76,6 +77,8 @@ class Learner:
         frames = corpus.draw(schema, first, run.rng)
         sample = corpus.read(schema, frames, first, restrict=self.restrict(run))
         encoding = self.rescale(run, scaling.fit_encoding(sample, schema))
+        if self.selects and not run.keeps_weights:
+            encoding = recognise_traits(sample, schema, encoding)
         networks = run.parts.networks(scaling.network_shape(schema, encoding), run.config.width)
         support = scaling.fit_support(sample, schema, encoding, corpus.corners)
         model = Model(schema, encoding, support, Gated({}, networks, first), config=run.config)
@@ -261,7 +264,7 @@ def _chain_errors(run: Run, model: Model, objects: int) -> list[np.ndarray]:
 
     A second look at walls may help where there are no chains.
     """
-    if not model.schema.layout.velocity:
+    if not model.schema.layout.velocity or not model.encoding.judges_lone_pairs:
         return []
     file = int(np.argmax([train.sum() for train in run.corpus.train]))
     data, train = run.corpus.cleaned(file), run.corpus.train[file]

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """One call of `discover`. `observe` is called with the model so far."""
+    """One call of `discover`. `observe` is called with the model so far.
+
+    If it `keeps_weights` from elsewhere, the networks' inputs must stay as they were.
+    """
 
     corpus: Corpus
     config: DiscoverConfig
@@ -29,6 +32,7 @@ class Run:
     rng: np.random.Generator
     log: Log
     observe: Callable[[Model], None] | None = None
+    keeps_weights: bool = False
 
 
 class Fit(NamedTuple):

@@ -116,6 +116,8 @@ def network_shape(schema: Schema, encoding: Encoding) -> Shape:
         changes=len(layout.order),
         walled=schema.space.walled,
         steered=encoding.steering is not None,
+        pointed=encoding.pointer is not None,
+        in_turn=encoding.in_turn,
     )
 
 

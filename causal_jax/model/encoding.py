@@ -24,6 +24,8 @@ class Shape:
     changes: int  # D
     walled: tuple[bool, ...] = ()  # For each axis.
     steered: bool = False  # Whether the encoding knows how the action moves an object.
+    pointed: bool = False  # Whether it has a `pointer`.
+    in_turn: bool = False  # As in the encoding.
 
 
 class Nodes(NamedTuple):
@@ -44,6 +46,7 @@ class Nodes(NamedTuple):
     past: Array  # L D, in the units and order of an encoded change
     known: Array  # L
     volatility: Array  # D or 0, likewise
+    pointer: Array  # P or 0, the offset to where the action points
 
 
 PAST_FIELDS = ("heading", "past", "known", "volatility")  # Empty unless the causes are smooth.
@@ -116,6 +119,8 @@ class Encoding(struct.PyTreeNode):
       steering: `[types, A, P]`, the displacement that an action adds, if any. Pairs and walls are
         judged by the course that results, so the networks need not learn it from rare contacts.
       layout: the meaning of the features.
+      pointer: `[2, P]`, if the action is a point such as a click: where zero is, and the gain.
+      in_turn: whether the engine moves objects one after another, in the order of their places.
     """
 
     length: float
@@ -127,6 +132,13 @@ class Encoding(struct.PyTreeNode):
     scale: np.ndarray
     steering: np.ndarray | None
     layout: Layout = struct.field(pytree_node=False)
+    pointer: np.ndarray | None = None
+    in_turn: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def judges_lone_pairs(self) -> bool:
+        """Whether a pair's gate needs nothing but the two objects."""
+        return self.pointer is None and not self.in_turn
 
     def encode(self, seen: Observations, walls: Array) -> Nodes:
         """For an arena with `walls [2, P]`."""
@@ -141,6 +153,9 @@ class Encoding(struct.PyTreeNode):
             pushed = pushed + (inputs[..., None] * self.steering.reshape(inputs.shape[1], -1)).sum(
                 1
             )
+        pointer = position[:, :0]
+        if self.pointer is not None:
+            pointer = self.pointer[0] + self.pointer[1] * seen.action - position
         nodes = Nodes(
             position=position / self.length,
             flight=pushed / self.length,
@@ -156,6 +171,7 @@ class Encoding(struct.PyTreeNode):
             volatility=self._standardise(seen.volatility)
             if seen.volatility.size
             else seen.volatility,
+            pointer=pointer / self.length,
         )
         return Nodes(*(x.astype(np.float32) for x in nodes))
 

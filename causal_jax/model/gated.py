@@ -100,6 +100,8 @@ class Gated(struct.PyTreeNode):
       candidates: K, how many of an object's nearest neighbours may act on it directly.
       units: None unless it follows chains within a step.
       contact: None, or how close a pair must pass, in this step or the last, to have an edge.
+      responsive: `[types]`, whether the action can move such an object directly. If None, any may,
+        and it reaches others only by the meetings that it does bring about.
     """
 
     params: Params
@@ -107,6 +109,7 @@ class Gated(struct.PyTreeNode):
     candidates: int = struct.field(pytree_node=False)
     units: chains.Kinematics | None = None
     contact: float | None = None
+    responsive: np.ndarray | None = None
 
     def __call__(self, batch: Batch, senders: jax.Array | None = None) -> Causes | Weighted:
         """Chains are followed in whole frames, whose `senders` are as in `chains.follow`."""

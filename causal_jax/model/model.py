@@ -13,6 +13,7 @@ import numpy as np
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import NOBODY, Trajectories
 from causal_jax.model import chains, predictions
+from causal_jax.model.actions import could_meet
 from causal_jax.model.causes import Causes, Weighted
 from causal_jax.model.encoding import Encoding, Nodes, gather
 from causal_jax.model.factored import Factored
@@ -153,11 +154,17 @@ class Model:
             "this model's step needs the window's `links`; `predict` and `control` infer them",
         )
         causes: Causes | Weighted
+        responds, within_reach = jnp.ones(len(seen.types), bool), None
         if isinstance(self.causes, Mechanisms | Factored):
             senders, causes = self.causes(window, self.schema.unit, near, blocked)
         else:
             near = self._neighbours(window, seen, nodes, blocked) if near is None else near
-            senders, causes = self._judge(seen, nodes, jnp.asarray(near), window.links)
+            if isinstance(self.causes, Gated) and self.causes.responsive is not None:
+                responds = jnp.asarray(self.causes.responsive)[seen.types]
+            shown = nodes._replace(action=nodes.action * responds[:, None])
+            senders, causes, within_reach = self._judge(
+                seen, shown, jnp.asarray(near), window.links
+            )
         direct = len(senders) if causes.via is None else causes.via.shape[1]
         active = causes.expected
         if (
@@ -175,7 +182,7 @@ class Model:
             return by_object(jnp.concatenate([jnp.sort(parents, 0), active[direct:-OWN_EVENTS]]))
 
         def probabilities(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
-            edges, acted = self._probabilities(causes, logits, senders, direct)
+            edges, acted = self._probabilities(causes, logits, senders, responds, within_reach)
             return by_object(edges), acted.reshape(scene) * window.present[:, -1]
 
         posterior = None
@@ -283,6 +290,10 @@ class Model:
             return others
         return min(others, self.causes.candidates + chains.FURTHER_CANDIDATES * self.chains)
 
+    def count_parents(self, crowd: int) -> int:
+        """How many of those may act on it directly."""
+        return min(self.count_candidates(crowd), self.causes.candidates if self.chains else crowd)
+
     def replace(self, **changes: object) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
@@ -299,8 +310,11 @@ class Model:
 
     def _judge(
         self, seen: Observations, nodes: Nodes, near: jax.Array, links: Array | None
-    ) -> tuple[jax.Array, Causes | Weighted]:
-        """The senders `[K, M]` as rows, less those that cannot act, and all causes."""
+    ) -> tuple[jax.Array, Causes | Weighted, jax.Array | None]:
+        """The senders `[K, M]` as rows, less those that cannot act, and all causes.
+
+        Last is None or, for each direct sender, the probability that some action makes it meet.
+        """
         assert not isinstance(self.causes, Mechanisms | Factored)
         size, count, width = near.shape
         rows, ready = jnp.arange(size * count), jnp.asarray(seen.ready)
@@ -318,22 +332,34 @@ class Model:
             batch = batch.replace(
                 links=jnp.moveaxis(links[rows // count, direct % count, rows % count], -1, 0)
             )
-        return senders, self.causes(batch, senders)
+        causes, within_reach = self.causes, None
+        steered = self.encoding.steering is not None and self.encoding.judges_lone_pairs
+        if steered and isinstance(causes, Gated) and causes.responsive is not None:
+            limits = self.support.limits[:, -self.schema.actions :]
+            within_reach = could_meet(causes, self.encoding, limits, seen, batch, direct)
+        return senders, causes(batch, senders), within_reach
 
     def _probabilities(
-        self, causes: Causes | Weighted, logits: jax.Array, senders: jax.Array, direct: int
+        self,
+        causes: Causes | Weighted,
+        logits: jax.Array,
+        senders: jax.Array,
+        responds: jax.Array,
+        within_reach: jax.Array | None,
     ) -> tuple[jax.Array, jax.Array]:
         """From `logits [S, M]`, those of each sender `[K, M]` and of the action `[M]`."""
+        direct = len(senders) if causes.via is None else causes.via.shape[1]
         chances = jnp.where(causes.valid, jax.nn.sigmoid(logits), 0)
         edges = chances[:direct]
         if causes.via is not None:
             edges = jnp.minimum(causes.via, edges).max(1).at[:direct].max(edges)
         if not self.schema.actions or len(chances) == direct:  # f then always sees any action.
             return edges, jnp.full(senders.shape[1], float(bool(self.schema.actions)))
-        acted = chances[direct]
+        acted = chances[direct] * responds
         if self.encoding.steering is not None:
             # The action also reaches whoever meets an object that it has steered.
-            acted = jnp.maximum(acted, jnp.minimum(edges, acted[senders]).max(0))
+            meets = edges if within_reach is None else edges.at[:direct].max(within_reach)
+            acted = jnp.maximum(acted, jnp.minimum(meets, acted[senders]).max(0))
         return edges, acted
 
     def _decode(self, window: Window, seen: Observations, nodes: Nodes, change: Array) -> jax.Array:

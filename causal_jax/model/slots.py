@@ -46,7 +46,39 @@ def describe(batch: Batch, shape: Shape) -> dict[str, Slots]:
         slots["walls"] = wall_slots(own)
     if shape.actions:
         slots["action"] = Slots(join(alone, own.action), alone[:0], own.velocity[None], -2.0)
+    if shape.pointed:
+        slots |= _with_pointer(slots, batch)
+    if shape.in_turn:
+        slots["parents"] = _with_turns(slots["parents"], batch)
     return slots
+
+
+def _with_pointer(slots: dict[str, Slots], batch: Batch) -> dict[str, Slots]:
+    """The gates also see who is nearest to the point."""
+    own, pairs, action = batch.own, slots["parents"], slots["action"]
+    mine = length(own.pointer)
+    theirs = jnp.where(batch.valid, length(batch.senders.pointer), 1e3)
+    nearest = theirs.min(1, keepdims=True)
+    lead, is_nearest = 2 * jnp.tanh(4 * (nearest - mine)), 1.0 * (mine <= nearest)
+    chosen = 2.0 * (theirs <= jnp.minimum(mine, nearest))
+    return {
+        "parents": pairs._replace(cues=join(2 * is_nearest, chosen)),
+        "action": Slots(
+            features=join(action.features, own.pointer, jnp.log(mine + 0.05)),
+            cues=join(lead, 4 * is_nearest - 2),
+            basis=jnp.stack([own.velocity, own.pointer / mine]),
+            prior_logits=(8 * is_nearest - 6)[0],
+        ),
+    }
+
+
+def _with_turns(pairs: Slots, batch: Batch) -> Slots:
+    """The gate also sees who moves first, and how close the two are when one has moved."""
+    own, sender = batch.own, batch.senders
+    offset, first = own.position - sender.position, (batch.places[1:] < batch.places[0])[None]
+    met = offset + own.flight - first * sender.flight
+    distances = join(length(met), length(offset + own.flight), length(offset - sender.flight))
+    return pairs._replace(cues=join(pairs.cues, 2.0 * first - 1, 2 * jnp.log(distances + 0.05)))
 
 
 def pair_slots(own: Nodes, sender: Nodes) -> Slots:

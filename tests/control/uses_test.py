@@ -79,5 +79,5 @@ def test_augmentation_keeps_nothing_out_of_range_and_needs_a_verdict_that_allows
     real = jax.tree.map(lambda x: x[:3000], control.transitions(learned, pusher))
     assert not control.augment(learned, KEY, real._replace(action=real.action + 50))[1].any()
     windy = control.Learned(pusher_model.replace(report={"verdict": "common_cause"}), pusher)
-    with pytest.raises(InputError, match="common_cause, which rules out augmentation"):
-        control.augment(windy, KEY, real)
+    with pytest.warns(match="keeps nothing: the model's verdict is common_cause"):
+        assert not control.augment(windy, KEY, real)[1].any()

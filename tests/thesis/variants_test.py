@@ -72,7 +72,7 @@ def test_a_thesis_model_ignores_the_truth_and_its_batch_and_is_stored(small_gas,
 def test_every_variant_has_a_loss_and_a_prediction(name):
     parts, shape = VARIANTS[name], Shape(2, 0, 2, 4, (True, True))
     networks, ones = parts.networks(shape, 12), np.ones((8, 8), np.float32)
-    nodes = Nodes(*[ones[:, :2]] * 6, *[ones[:, :0]] * 6)
+    nodes = Nodes(*[ones[:, :2]] * 6, *[ones[:, :0]] * 7)
     batch = gather(nodes, np.arange(8), np.int32(ones[:, :3]), np.zeros(2), 4).replace(
         change=ones[:4]
     )

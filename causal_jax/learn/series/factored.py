@@ -19,7 +19,10 @@ from causal_jax.training.regression import minimise
 MAX_SOURCES, _MOST_CHOICES = 128, 64
 NOTABLE = 0.1  # The slope of an edge, in deviations of the change for one of the source.
 _LEAST_SLOPE, _ABOVE_ERROR = 0.04, 8  # Where the network is precise, less than `NOTABLE` counts.
-_STEADY, _MOSTLY = 0.6, 0.1  # An edge always holds if few steps fall below so much of its threshold.
+_STEADY, _MOSTLY = (
+    0.6,
+    0.1,
+)  # An edge always holds if few steps fall below so much of its threshold.
 _RARE = 0.002  # The share of steps that an edge must be on in.
 _NOISY, _SIGMAS = 0.05, 3.0  # The former is a share of the variance that the network leaves.
 _LEAST_ROWS, _SHARE = 1000, 2.0  # The latter is of the run's updates.
