@@ -167,6 +167,7 @@ def _choices(model: Model) -> dict[str, object]:
     return chosen | {
         "lags": [lag for lag in LAGS if lag <= schema.lookback],
         "horizons": np.array(HORIZONS)[causes.scales.reported > 0].tolist(),
+        "partners": causes.scales.share,
         "averaged": not causes.scales.rest,
         "map": bool(causes.scales.own[1, -1]),
         "threshold": float(causes.scales.threshold),

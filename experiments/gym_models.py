@@ -3,18 +3,13 @@
 python -m experiments.gym_models --out=DIR
 """
 
-import functools
-from pathlib import Path
 
 import gymnasium
 import jax
 import numpy as np
-from absl import app, flags
 
 import causal_jax as cj
 from causal_jax.analysis.scores import precision_recall
-from causal_jax.training.regression import fit_mlp
-from experiments import runs
 
 TASKS = ("CartPole-v1", "Pendulum-v1", "Hopper-v5", "Reacher-v5")
 _TRANSITIONS, _TESTED, _DIFFERENTIATED = 20_000, 4000, 300

@@ -161,3 +161,26 @@ def followers(
         speed[:, t] = 0.9 * speed[:, t - 1] + 0.1 * wanted + rng.normal(0, 0.01, wanted.shape)
     x = speed[:, _BURN_IN:].cumsum(1) - 12 * np.arange(count)
     return as_tracks(x + 1j * rng.normal(0, 0.005, x.shape))
+
+
+def ducklings(
+    rng: np.random.Generator, episodes: int = 1, steps: int = 3000, count: int = 6, lag: int = 5
+) -> cj.Trajectories:
+    """Each takes up a little of the earlier velocity of one other, however far, in a box of 100.
+
+    The last follows nobody, and nor does the first. Who is who differs between episodes.
+    """
+    position, velocity = rng.uniform(20, 80, (episodes, count, 2)), np.zeros((episodes, count, 2))
+    frames, past = [], [velocity] * lag
+    for _ in range(steps + 1):
+        velocity = 0.9 * velocity + 0.3 * rng.normal(size=position.shape) + (50 - position) / 500
+        velocity[:, 1:-1] += 0.08 * (past[-lag][:, :-2] - velocity[:, 1:-1])
+        position, past = position + velocity, [*past[1:], velocity]
+        frames.append(position)
+    order = rng.permuted(np.tile(np.arange(count), (episodes, 1)), axis=1)
+    links = (order[:, :, None] + 1 == order[:, None]) & (order[:, None] < count - 1)
+    states = np.take_along_axis(np.stack(frames, 1), order[:, None, :, None], 2)
+    graphs = np.broadcast_to(
+        (links | np.eye(count, dtype=bool))[:, None], (episodes, steps, count, count)
+    )
+    return cj.Trajectories(states, ("x", "y"), links=links, graphs=graphs)

@@ -17,9 +17,11 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy import special
 
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import Corpus, list_frames
+from causal_jax.learn.partners import label_pairs, weigh_pairs
 from causal_jax.learn.table import Table, as_rows, concatenate, map_tiles
 from causal_jax.model.encoding import Batch, linear_inputs
 from causal_jax.model.gated import Gated
@@ -85,11 +87,25 @@ class HeldOut:
 
     def errors(self, causes: Gated | Smooth, table: Table) -> np.ndarray:
         """`[R, D]`, encoded, of the forecast of one step."""
-        return table.map(functools.partial(_score, causes), self.rows)[1].T
+        return self._score(causes, table)[1].T
 
     def log_likelihood(self, causes: Gated | Smooth, table: Table) -> np.ndarray:
         """`[R]`."""
-        return table.map(functools.partial(_score, causes), self.rows)[0]
+        return self._score(causes, table)[0]
+
+    def _score(self, causes: Gated | Smooth, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Any partners in a stretch are inferred from the stretches beside it, in any company."""
+        if isinstance(causes, Smooth) and (share := causes.scales.share) is not None:
+            pair, odd = label_pairs(table), self.frames[:, 2] // _STRETCH % 2 == 1
+            links = np.full(pair.shape, share, np.float32)
+            table = dataclasses.replace(table, links=links.copy())
+            for half in (odd, ~odd):
+                evidence = weigh_pairs(causes, table, pair, self.rows[~half])
+                beliefs = special.expit(evidence + special.logit(share))
+                links[self.rows[half]] = beliefs[pair[self.rows[half]]]
+            table = dataclasses.replace(table, links=links)
+        found: tuple = table.map(functools.partial(_score, causes), self.rows)
+        return found[0], found[1]
 
     def mean(self, values: np.ndarray) -> Estimate:
         """Of `values [R]`, with the larger of the errors by object and stretch, and by stretch."""
@@ -236,6 +252,7 @@ class HeldOut:
             table,
             nodes=concatenate([table.nodes, other.nodes]),
             senders=np.where(senders == NOBODY, NOBODY, senders + len(senders)),
+            identities=np.concatenate([table.identities, other.identities]),
         )
         return self.log_likelihood(self.causes, within_reach(self.model, both))
 

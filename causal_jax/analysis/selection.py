@@ -42,6 +42,9 @@ def select(run: Run, gated: Fit) -> tuple[Fit, Evidence | None]:
     second = smooth and examine(run, smooth)
     if not smooth or not second:
         return gated, first
+    if smooth.partnered and not second.common_cause:
+        third = examine(run, smooth._replace(model=smooth.partnered))
+        second = third if third and (third.interacts or not second.interacts) else second
     if (limited := _limit_contact(run, gated, second)) is not gated:
         first = examine(run, limited) or first
     if first.error > _FAR_WORSE * second.error_alone:
@@ -89,6 +92,8 @@ def _look_again(run: Run, evidence: Evidence) -> Evidence:
     fit = fit_smooth(
         half := dataclasses.replace(run, corpus=run.corpus.halved()), evidence.fit.model
     )
+    if fit and fit.partnered and evidence.fit.model.has_links:
+        fit = fit._replace(model=fit.partnered)
     more = fit and examine(half, fit)
     if not more:
         return evidence

@@ -30,7 +30,11 @@ _SHOWN_STEPS, _GIF_STEPS, _SHOWN_OBJECT_STEPS = 1000, 120, 100_000
 _LISTED = 12
 _SIGNS = {1: "raises", -1: "lowers", 0: "moves"}
 _LINKS = {"switches": "they come and go", "slack": "they are often slack"}
-_TRAITS = {"pointer": "the action is a point", "turns": "objects move in turn"}
+_TRAITS = {
+    "pointer": "the action is a point",
+    "turns": "objects move in turn",
+    "partners": "only partners act",
+}
 _FAULTS = {
     "sentinels": "rows at a number that stands for a lost detection",
     "jumps": "rows reached by a jump",

@@ -36,7 +36,11 @@ class Run:
 
 
 class Fit(NamedTuple):
-    """A trained model, and its rival: the same networks, trained with no edges."""
+    """A trained model, and its rival: the same networks, trained with no edges.
+
+    `partnered` is None, or a model in which only partners act, and which validates better.
+    """
 
     model: Model
     alone: Gated | Smooth
+    partnered: Model | None = None

@@ -13,12 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from scipy import special
 
-from causal_jax.learn import scaling
+from causal_jax.learn import partners, scaling
 from causal_jax.learn.corpus import list_frames
 from causal_jax.learn.run import Fit, Run
 from causal_jax.learn.table import Table
-from causal_jax.model import smooth
+from causal_jax.model import links, smooth
 from causal_jax.model.encoding import Batch
 from causal_jax.model.model import Model
 from causal_jax.model.observations import LAGS
@@ -48,6 +49,8 @@ _NOTABLE, _NEAR_BEST = 1 / 6, 0.85  # Of the best horizon's gain, and of the bes
 _SCORED = 3  # Horizons, from the chosen one on, or from the first where the data cannot tell.
 _CLEAR = 3.5  # Standard errors.
 _KEPT_GAIN = 0.9  # The share of the messages' gain that the edges must keep.
+_WORTH_PARTNERS = 0.5  # What they must gain beyond one rule for all, as a share of its gain.
+_PARTNER_ROUNDS = (0.2, 0.4)  # Shares of the updates.
 _WAVE_GAIN, _LEAST_FREEDOM = 0.5, 0.2
 
 
@@ -89,7 +92,14 @@ def fit_smooth(run: Run, model: Model) -> Fit | None:
         causes=causes,
         curves=logs.curves(run.log.stages[stages:]),
     )
-    return Fit(model, alone.replace(scales=causes.scales))
+    partnered = None
+    if all(links.fits(x) and x.num_objects == run.corpus.crowd for x in run.corpus.files):
+        # With randomness of its own, a trial that fails changes nothing that follows.
+        found = _fit_partners(
+            dataclasses.replace(run, rng=run.rng.spawn(1)[0]), start, causes, data
+        )
+        partnered = found and model.replace(causes=found, schema=model.schema.replace(packed=False))
+    return Fit(model, alone.replace(scales=causes.scales), partnered)
 
 
 def _tabulate(run: Run, model: Model) -> _Data:
@@ -198,6 +208,32 @@ def _fit_messages(run: Run, alone: Smooth, data: _Data) -> Smooth:
     )
     share = _FULL * (1 + (rates.any() and len(data.train) > _LARGE))
     return _train(run, pilot, data, share, _SHRINKAGE * pilot.scales.freedom)
+
+
+def _fit_partners(run: Run, start: Smooth, shared: Smooth, data: _Data) -> Smooth | None:
+    """Causes that act only between partners, by EM. None unless that validates far better."""
+    pair = partners.label_pairs(data.table)
+    together, alone = (_validate(shared, data, threshold).fit for threshold in (0.0, np.inf))
+    clear, promise = partners.screen_pairs(shared, data.table, pair, data.train)
+    if promise <= max(0, _WORTH_PARTNERS * (together - alone)[0].mean()):
+        return None
+
+    def believing(beliefs: np.ndarray) -> _Data:
+        return data._replace(table=dataclasses.replace(data.table, links=np.float32(beliefs[pair])))
+
+    # One rule for all may have been shrunk to nothing.
+    causes = shared.replace(params={**shared.params, "pairs": start.params["pairs"]})
+    linked, share = believing(1.0 * clear), float(clear.mean())
+    for updates in _PARTNER_ROUNDS:
+        causes = _train(run, causes, linked, updates)
+        evidence = partners.weigh_pairs(causes, linked.table, pair, data.train)
+        beliefs = special.expit(evidence + special.logit(share))
+        linked, share = believing(beliefs), float(beliefs[evidence != 0].mean().clip(0.01, 0.99))
+    horizons = np.asarray(shared.scales.horizons)
+    gain, error = _mean_by_blocks(horizons @ (_validate(causes, linked).fit - together))
+    if gain < max(2 * error, _WORTH_PARTNERS * (horizons @ (together - alone)).mean()):
+        return None
+    return _replace_scales(causes, threshold=_choose_threshold(causes, linked), share=share)
 
 
 def _weights(chosen: np.ndarray) -> np.ndarray:

@@ -103,6 +103,7 @@ class Table:
       ready: `[M]`, whether an object can have edges.
       frames, identities: as in `Sample`.
       period: `[P]`, in encoded lengths.
+      links: `[M, K]`, the probability that each sender is a partner, if only partners act.
     """
 
     nodes: Nodes
@@ -113,6 +114,7 @@ class Table:
     frames: np.ndarray
     identities: np.ndarray
     period: np.ndarray
+    links: np.ndarray | None = None
 
     @classmethod
     def encode(cls, sample: Sample, schema: Schema, encoding: Encoding) -> Self:
@@ -173,6 +175,9 @@ class Table:
             weight=batch.weight if weight is None else weight,
             future=future,
             recorded=self.recorded[rows].swapaxes(-1, -2).astype(np.float32),
+            links=None
+            if self.links is None
+            else self.links[rows].swapaxes(-1, -2)[..., None, :, :],
         )
 
     def tiles(self, rows: np.ndarray) -> np.ndarray:

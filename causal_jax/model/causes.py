@@ -77,6 +77,7 @@ class Weighted(NamedTuple):
     later_logits: jax.Array | None = None  # [S, B], given the whole episode
     action_influence: jax.Array | None = None  # [A, B]
     reward: jax.Array | None = None  # Of each scene.
+    weigh: Callable[[Array], jax.Array] | None = None  # From a change to `Posterior.evidence`.
     via: None = None
 
     def infer(self, change: Array) -> tuple[jax.Array, jax.Array]:

@@ -115,6 +115,14 @@ def fits(data: Trajectories) -> bool:
     return count <= MAX_OBJECTS and data.num_steps * count**2 <= MAX_PAIRS and _keeps_places(data)
 
 
+def require_fit(data: Trajectories) -> None:
+    require(
+        fits(data) and data.num_objects > 1,
+        f"lasting links need 2 to {MAX_OBJECTS} objects that each keep their place, and at most "
+        f"{MAX_PAIRS:,} pairs times steps in an episode",
+    )
+
+
 def _map_episodes(
     function: Callable[[Linked, Equations], np.ndarray],
     model: Model,
@@ -125,11 +133,7 @@ def _map_episodes(
     """Over a few episodes at a time. The first axis of the result runs over them."""
     causes, count = model.causes, data.num_objects
     assert isinstance(causes, Linked)
-    require(
-        fits(data) and count > 1,
-        f"lasting links need 2 to {MAX_OBJECTS} objects that each keep their place, and at most "
-        f"{MAX_PAIRS:,} pairs times steps in an episode",
-    )
+    require_fit(data)
     steps = count_steps(causes, data.num_steps)
     size = 1 << int(np.log2(max(1, min(_PAIRS_AT_ONCE // (steps * count**2), len(episodes)))))
     piece = min(steps, max(_BLOCKS[0], 4 * _PAIRS_AT_ONCE // count**2))

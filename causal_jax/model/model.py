@@ -52,6 +52,7 @@ class Posterior(NamedTuple):
     change: jax.Array  # [B, N, D], encoded
     error: jax.Array  # [B, N, D], encoded
     known: jax.Array  # [B, N], whether the object was seen before and after
+    evidence: jax.Array | None = None  # [B, N, K], in nats, for each sender's being a partner
 
 
 class Step(NamedTuple):
@@ -198,6 +199,8 @@ class Model:
                 error=by_object(actual - forecast),
                 known=jnp.reshape(known, scene),
             )
+            if isinstance(causes, Weighted) and causes.weigh:
+                posterior = posterior._replace(evidence=by_object(known * causes.weigh(actual)))
         if noise is not None:
             same = (acting(active) == noise.causes).all(-1, keepdims=True)
             change += jnp.where(same, noise.whole, noise.own).reshape(-1, len(change)).T
@@ -261,6 +264,8 @@ class Model:
     def has_links(self) -> bool:
         """Whether a step depends on links that only the episode shows."""
         causes = self.causes
+        if isinstance(causes, Smooth):
+            return causes.scales.share is not None
         return isinstance(causes, Linked) or (isinstance(causes, Mechanisms) and causes.switches)
 
     @property

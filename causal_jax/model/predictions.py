@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,13 +11,14 @@ import numpy as np
 
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import NOBODY, Trajectories, require_room
-from causal_jax.model import links, mismatch, regimes
+from causal_jax.model import links, mismatch, partners, regimes
 from causal_jax.model.factored import Factored
 from causal_jax.model.gated import Gated, Networks
 from causal_jax.model.linked import Linked
 from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.observations import observe
 from causal_jax.model.schema import Outcome, Scenes, Window
+from causal_jax.model.smooth import Smooth
 from causal_jax.model.space import nearest
 from causal_jax.training.devices import map_on_cores, on_accelerator, tile_size
 
@@ -122,6 +122,9 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
     kinds = None
     if isinstance(model.causes, Linked):
         kinds = links.find_kinds(model, data, np.arange(len(probs)), walls(model, data))
+    elif isinstance(model.causes, Smooth) and model.has_links:
+        each = (follow(model, data, np.array([i]), False)[0, 0, ..., 2] for i in range(len(probs)))
+        kinds = np.array([np.stack([1 - linked, linked], -1) for linked in each])
     pushes = None if pushes is None else pushes.swapaxes(2, 3)
     states = states[..., 0] if data.is_series else states
     return Prediction(
@@ -206,6 +209,17 @@ def follow(model: Model, data: Trajectories, episodes: np.ndarray, past: bool) -
 
     Without `past`, all three entries are given the whole episode.
     """
+    if isinstance(model.causes, Smooth):
+        links.require_fit(data)
+        frames, share = np.zeros_like(data.live), model.causes.scales.share
+        frames[episodes] = data.live[episodes]
+        assert share is not None
+
+        def run(known: np.ndarray) -> Iterator[tuple[Scenes, Step]]:
+            scenes = _with_links(_cut(model, data, *np.nonzero(frames)), episodes, known)
+            return map_on_cores(lambda x: (x, _judge(model, data, x)), scenes)
+
+        return partners.follow(run, episodes, (data.num_steps, data.num_objects), share, past)
     infer = links.follow if isinstance(model.causes, Linked) else regimes.follow
     return infer(model, data, episodes, walls(model, data), past)
 
@@ -251,20 +265,30 @@ def _scenes(
     model: Model, data: Trajectories, frames: np.ndarray | None, past: bool = True
 ) -> Iterator[Scenes]:
     crowd, seen = model.schema.crowd(data), np.asarray(data.presence[:, :-1].any(-1))
-    chosen, arena = seen if frames is None else seen & frames, walls(model, data)
-    size = _count_frames(model, crowd)
-    cut = functools.partial(model.schema.scenes, data, size=size, walls=arena, crowd=crowd)
+    chosen = seen if frames is None else seen & frames
     if not model.has_links:
-        yield from cut(*np.nonzero(chosen))
+        yield from _cut(model, data, *np.nonzero(chosen))
         return
     episodes = np.flatnonzero(chosen.any(1))
     stride = max(1, _LINKS_AT_ONCE // (data.num_steps * crowd**2))
     for first in range(0, len(episodes), stride):
         group = episodes[first : first + stride]
         found, (index, step) = follow(model, data, group, past), np.nonzero(chosen[group])
-        for scenes in cut(group[index], step):
-            known = found[np.searchsorted(group, scenes.episode), scenes.step]
-            yield scenes._replace(window=scenes.window._replace(links=known))
+        yield from _with_links(_cut(model, data, group[index], step), group, found)
+
+
+def _cut(
+    model: Model, data: Trajectories, episode: np.ndarray, step: np.ndarray
+) -> Iterator[Scenes]:
+    crowd = model.schema.crowd(data)
+    size = _count_frames(model, crowd)
+    return model.schema.scenes(data, episode, step, size, walls=walls(model, data), crowd=crowd)
+
+
+def _with_links(cut: Iterator[Scenes], episodes: np.ndarray, found: np.ndarray) -> Iterator[Scenes]:
+    for scenes in cut:
+        known = found[np.searchsorted(episodes, scenes.episode), scenes.step]
+        yield scenes._replace(window=scenes.window._replace(links=known))
 
 
 def _count_frames(model: Model, crowd: int) -> int:

@@ -8,6 +8,8 @@ adds a message from each neighbour. Both see the world from the object's own hea
 With r = 1, small weights w make the messages add. With r = 0 they are averaged.
 """
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -15,7 +17,7 @@ import numpy as np
 from flax import struct
 
 from causal_jax.model import inference
-from causal_jax.model.causes import Weighted
+from causal_jax.model.causes import MAX_LOGIT, Weighted
 from causal_jax.model.encoding import Batch, Nodes, Shape
 from causal_jax.training.layers import Array, Dense, Params, dot, join, length
 
@@ -23,6 +25,7 @@ HORIZONS = (1, 2, 4, 8, 16)
 _WAVES, _FINEST_WAVE = 32, 16.0  # In radians over half the arena.
 _LEAST_SCALE = 0.1  # Of the usual change, so that still stretches do not outweigh all else.
 _PRIOR_LOGIT = -5.0
+_FRESH = 0.5  # The share of a step's evidence that counts, since errors go alike for a while.
 _PARTICULAR = 0.5  # The gain on the part of a message that belongs to one horizon.
 
 
@@ -38,6 +41,7 @@ class Scales(struct.PyTreeNode):
       rest: r, the weight of nobody. With zero the messages are averaged.
       freedom: the gain on effects that have no simple form.
       threshold: the `strength` at which an edge is as likely as not.
+      share: of the pairs that are `partners`. None if one rule holds for all.
     """
 
     own: Array
@@ -49,6 +53,7 @@ class Scales(struct.PyTreeNode):
     rest: float
     freedom: float
     threshold: float
+    share: float | None = None
 
 
 class Perceptron(nn.Module):
@@ -101,7 +106,30 @@ class Smooth(struct.PyTreeNode):
             mean = own[0] + self.mix(values[0], weights * active).sum(-2)
             return self._turn(mean * self.scales.future[0, :, None], batch.own.heading[:, 0], 1)
 
-        return Weighted(logits, batch.valid, (logits >= 0) & batch.valid, predict, influence)
+        if batch.links is None:
+            return Weighted(logits, batch.valid, (logits >= 0) & batch.valid, predict, influence)
+        odds = jax.scipy.special.logit(batch.links).clip(-MAX_LOGIT, MAX_LOGIT)
+        before, after = odds[0], odds[-1]
+        now, weigh = jnp.minimum(logits, before), functools.partial(self.weigh, batch)
+        later = jnp.minimum(logits, after)
+        return Weighted(
+            now, batch.valid, (now >= 0) & batch.valid, predict, influence, later, weigh=weigh
+        )
+
+    def weigh(self, batch: Batch, change: Array) -> jax.Array:
+        """`[K, B]`: how much likelier each sender's message makes a `change [D, B]`, in nats."""
+        assert batch.links is not None
+        (mean, variance), (values, weights) = self.own(batch), self.messages(batch, linked=False)
+        target = self._turn(change, batch.own.heading[:, 0], -1) / self.scales.future[0, :, None]
+        believed = weights * batch.links[0]
+
+        def fit(weight: jax.Array) -> jax.Array:
+            total = (values[0] * believed).sum(1, keepdims=True) + values[0] * (weight - believed)
+            pushed = total / (self.scales.rest + believed.sum(0) + (weight - believed) + 1e-6)
+            error = (target - mean[0])[:, None] - pushed
+            return inference.log_likelihood(error, variance[0, :, None])
+
+        return _FRESH * (fit(weights) - fit(0 * weights))
 
     def own(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """The mean and variance `[H, D, B]` of `targets`, from each object's own past and place."""
@@ -111,8 +139,8 @@ class Smooth(struct.PyTreeNode):
         mean = body + self._turn(world, batch.own.heading[:, 0], -1)
         return mean, jnp.exp(jnp.clip(2 * spread, -20, 10)) + _LEAST_SCALE**2
 
-    def messages(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
-        """The values `[H, D, K, B]` and weights `[K, B]` of the senders."""
+    def messages(self, batch: Batch, linked: bool = True) -> tuple[jax.Array, jax.Array]:
+        """The values `[H, D, K, B]` and weights `[K, B]` of the senders, as far as `linked`."""
         outputs = self._apply(
             "pairs", jnp.concatenate(pair_features(self.shape, batch)), self.scales.pairs
         )
@@ -126,7 +154,8 @@ class Smooth(struct.PyTreeNode):
             1 + dot(velocity, velocity)
         )
         values = (self.scales.freedom * parts[:, 2:]).at[:, : len(direction)].add(2 * simple)
-        return values, jnp.exp(jnp.clip(3 * outputs[0] - 1, -20, 10)) * batch.valid
+        weights = jnp.exp(jnp.clip(3 * outputs[0] - 1, -20, 10)) * batch.valid
+        return values, weights * batch.links[0] if linked and batch.links is not None else weights
 
     def mix(self, values: jax.Array, weights: jax.Array) -> jax.Array:
         """What each sender adds, from `values [..., K, B]` and `weights [K, B]`."""
