@@ -38,7 +38,7 @@ def record_gym(
         all(count is None or count >= 1 for count in (episodes, steps, transitions)),
         "episodes, steps and transitions must be at least 1",
     )
-    with _opened(env) as world:
+    with opened(env) as world:
         from causal_jax.data.spaces import Episode, Flattener, join_episodes
 
         seen, done = Flattener(world.observation_space), Flattener(world.action_space)
@@ -67,7 +67,7 @@ def record_gym(
 
 
 @contextlib.contextmanager
-def _opened(env: "str | gymnasium.Env") -> Iterator["gymnasium.Env"]:
+def opened(env: "str | gymnasium.Env") -> Iterator["gymnasium.Env"]:
     """Closes only an environment that it made."""
     try:
         import gymnasium

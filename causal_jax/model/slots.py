@@ -54,18 +54,17 @@ def describe(batch: Batch, shape: Shape) -> dict[str, Slots]:
 
 
 def _with_pointer(slots: dict[str, Slots], batch: Batch) -> dict[str, Slots]:
-    """The gates also see who is nearest to the point.
+    """The action's gate sees who is nearest to the point.
 
-    A pair's gate is not told so of its receiver, or any sender could stand in for the action.
+    A pair's gate sees nothing of the action, or any sender could stand in for it.
     """
     own, pairs, action = batch.own, slots["parents"], slots["action"]
     mine = length(own.pointer)
     theirs = jnp.where(batch.valid, length(batch.senders.pointer), 1e3)
     nearest = theirs.min(1, keepdims=True)
     lead, is_nearest = 2 * jnp.tanh(4 * (nearest - mine)), 1.0 * (mine <= nearest)
-    chosen = 2.0 * (theirs <= jnp.minimum(mine, nearest))
     return {
-        "parents": pairs._replace(cues=chosen),
+        "parents": pairs._replace(cues=pairs.cues[:0]),
         "action": Slots(
             features=join(action.features, own.pointer, jnp.log(mine + 0.05)),
             cues=join(lead, 4 * is_nearest - 2),
