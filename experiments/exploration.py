@@ -24,7 +24,7 @@ _CASES = [
 
 
 def run(case: str, seed: int) -> dict[str, float]:
-    """Every step counts, those that the explorer takes at random too. Tests are of random actions."""
+    """The explorer's random steps count too. The test is of random actions."""
     how, steps = case.split("_")
     env, (data_key, key, test_key) = cj.envs.Pusher(), jax.random.split(jax.random.key(seed), 3)
     if how == "chosen":

@@ -23,7 +23,7 @@ _ENOUGH_OBJECTS = 10_000  # Held-out object-steps, for one test.
 _TRIED_OBJECTS = 150_000
 _RINGS, _EXCEPTIONAL = 20, 0.1  # The latter is of the largest share of pairs that have an edge.
 _LEAST_EDGES = 100
-_NOTABLE_LOSS = 0.01  # Of the error.
+_NOTABLE_LOSS = 0.02  # Of the error.
 _LESS_HELPFUL = 2 / 3  # Of the gain of the nearer edges over the own past.
 _LEAST_CUT = 0.2  # Of the edges. A thin rim of weak ones is no sign of a fault.
 
@@ -67,18 +67,19 @@ def find_responsive(evidence: Evidence) -> np.ndarray:
     If not, the action's slot has only stood in for an event of the object's own.
     """
     held_out, schema = evidence.held_out, evidence.held_out.model.schema
-    table, count = held_out.table, max(1, len(schema.type_names))
-    one_hot = table.nodes.attributes[:, len(schema.layout.other) :][:, :count]
+    table, count = held_out.table.alone(), max(1, len(schema.type_names))
+    one_hot = table.nodes.attributes[held_out.rows, len(schema.layout.other) :][:, :count]
     types = one_hot.argmax(1) if schema.type_names else np.zeros(len(one_hot), int)
-    found = []
-    for kind in range(count):
-        nodes = table.nodes._replace(action=table.nodes.action * (types != kind)[:, None])
-        errors = held_out.errors(held_out.causes, dataclasses.replace(table, nodes=nodes))
-        without, whole = (np.log1p(np.square(x).sum(1)) for x in (errors, evidence.errors))
-        loss = held_out.mean(without - whole)
-        unseen = kind not in types[held_out.rows]
-        found.append(unseen or (loss.sigmas > 1 and loss.value > _NOTABLE_LOSS * whole.mean()))
-    return np.array(found) | (held_out.model.encoding.pointer is not None)
+    action = np.array(table.nodes.action)
+    action[held_out.rows] = np.roll(action[held_out.rows], len(types) // 2, 0)
+    deaf = dataclasses.replace(table, nodes=table.nodes._replace(action=action))
+    without, whole = (
+        np.log1p(np.square(held_out.errors(held_out.causes, x)).sum(1)) for x in (deaf, table)
+    )
+    losses = [held_out.mean((without - whole) * (types == kind)) for kind in range(count)]
+    found = [x.sigmas > SIGMAS - 1 or x.value > _NOTABLE_LOSS * whole.mean() for x in losses]
+    unseen = np.bincount(types, minlength=count) == 0
+    return np.asarray(found | unseen | (held_out.model.encoding.pointer is not None))
 
 
 def _look_again(run: Run, evidence: Evidence) -> Evidence:

@@ -44,7 +44,9 @@ def stochastic_em(networks: Networks, params: Params, update: Update) -> tuple[j
     batch, count = update.batch, len(update.batch.valid)
     warming, early = update.progress < WARM_START, update.progress < FIXED_PRIOR
     causes = _keep_own_events_apart(networks.causes(params, batch), count, warming, early)
-    if networks.shape.pointed:  # At first, what befalls the object pointed at is the action's doing.
+    if (
+        networks.shape.pointed
+    ):  # At first, what befalls the object pointed at is the action's doing.
         pointed_at = early & (causes.prior_logits[count] > 0)
         causes = causes._replace(valid=causes.valid.at[:count].min(~pointed_at))
     size = jnp.sqrt((causes.effects.mean**2).sum(0) + 1e-4)

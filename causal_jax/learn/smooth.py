@@ -215,7 +215,9 @@ def _fit_partners(run: Run, start: Smooth, shared: Smooth, data: _Data) -> Smoot
     pair = partners.label_pairs(data.table)
     together, alone = (_validate(shared, data, threshold).fit for threshold in (0.0, np.inf))
     clear, promise = partners.screen_pairs(shared, data.table, pair, data.train)
-    if promise <= max(0, _WORTH_PARTNERS * (together - alone)[0].mean()):
+    horizons = np.asarray(shared.scales.horizons)
+    shared_gain, error = _mean_by_blocks(horizons @ (together - alone))
+    if promise * (horizons @ HORIZONS) <= max(0, _WORTH_PARTNERS * (shared_gain - error)):
         return None
 
     def believing(beliefs: np.ndarray) -> _Data:
@@ -229,9 +231,8 @@ def _fit_partners(run: Run, start: Smooth, shared: Smooth, data: _Data) -> Smoot
         evidence = partners.weigh_pairs(causes, linked.table, pair, data.train)
         beliefs = special.expit(evidence + special.logit(share))
         linked, share = believing(beliefs), float(beliefs[evidence != 0].mean().clip(0.01, 0.99))
-    horizons = np.asarray(shared.scales.horizons)
     gain, error = _mean_by_blocks(horizons @ (_validate(causes, linked).fit - together))
-    if gain < max(2 * error, _WORTH_PARTNERS * (horizons @ (together - alone)).mean()):
+    if gain < max(2 * error, _WORTH_PARTNERS * shared_gain):
         return None
     return _replace_scales(causes, threshold=_choose_threshold(causes, linked), share=share)
 

@@ -162,9 +162,8 @@ class Model:
             near = self._neighbours(window, seen, nodes, blocked) if near is None else near
             if isinstance(self.causes, Gated) and self.causes.responsive is not None:
                 responds = jnp.asarray(self.causes.responsive)[seen.types]
-            shown = nodes._replace(action=nodes.action * responds[:, None])
             senders, causes, within_reach = self._judge(
-                seen, shown, jnp.asarray(near), window.links
+                seen, nodes, jnp.asarray(near), window.links
             )
         direct = len(senders) if causes.via is None else causes.via.shape[1]
         active = causes.expected
