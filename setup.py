@@ -45,6 +45,7 @@ setup(
         "gym": ["gymnasium>=1.0"],
         "mujoco": ["mujoco>=3.2"],
         "poses": ["movement>=0.10"],
+        "sb3": ["stable-baselines3>=2.3"],
         "rl": ["gymnasium>=1.0", "h5py>=3.11", "minari[hdf5]>=0.5"],
     },
     entry_points={"console_scripts": ["causal-jax=causal_jax.cli.main:main"]},

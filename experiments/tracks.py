@@ -164,17 +164,21 @@ def followers(
 
 
 def ducklings(
-    rng: np.random.Generator, episodes: int = 1, steps: int = 3000, count: int = 6, lag: int = 5
+    rng: np.random.Generator,
+    episodes: int = 1,
+    steps: int = 3000,
+    count: int = 6,
+    pull: float = 0.08,
 ) -> cj.Trajectories:
     """Each takes up a little of the earlier velocity of one other, however far, in a box of 100.
 
     The last follows nobody, and nor does the first. Who is who differs between episodes.
     """
     position, velocity = rng.uniform(20, 80, (episodes, count, 2)), np.zeros((episodes, count, 2))
-    frames, past = [], [velocity] * lag
+    frames, past = [], [velocity] * 5
     for _ in range(steps + 1):
         velocity = 0.9 * velocity + 0.3 * rng.normal(size=position.shape) + (50 - position) / 500
-        velocity[:, 1:-1] += 0.08 * (past[-lag][:, :-2] - velocity[:, 1:-1])
+        velocity[:, 1:-1] += pull * (past[0][:, :-2] - velocity[:, 1:-1])
         position, past = position + velocity, [*past[1:], velocity]
         frames.append(position)
     order = rng.permuted(np.tile(np.arange(count), (episodes, 1)), axis=1)

@@ -106,7 +106,8 @@ def _write(
     view: dict[str, Any] = {"position": position, "episode": episode}
     plots.animate(folder / "episode.gif", data, panels, **view, steps=steps[:_GIF_STEPS])
     text = model.report["verdict"], _summary(model.report) + reading
-    plots.write_page(folder / "report.html", *text, model.curves, data, panels, **view, steps=steps)
+    view |= {"steps": steps, "series": model.report.get("series")}
+    plots.write_page(folder / "report.html", *text, model.curves, data, panels, **view)
 
 
 def _summary(report: dict[str, Any]) -> list[str]:
@@ -144,11 +145,15 @@ def _describe_series(series: dict[str, Any]) -> list[str]:
         return "; ".join(items[:_LISTED]) + f"; and {more} more in report.json" * (more > 0)
 
     def describe(link: dict[str, Any]) -> str:
-        when = f", in {link['on']:.0%} of the steps" if link.get("on", 1) < 1 else ""
+        when = f", in {link['on']:.0%} of the steps" if link.get("on", 1) < 0.995 else ""
         return f"{link['cause']} {_SIGNS[link['sign']]} {link['effect']} at lag {link['lag']}{when}"
 
     found = {
         "Links": [describe(link) for link in series["links"]],
+        "Error as a share of each change's variance, largest first": [
+            f"{name} {error:.2g}"
+            for name, error in sorted(series["errors"].items(), key=lambda x: -x[1])
+        ],
         "Linked within a step, undirected": [
             " and ".join(x["between"]) for x in series["same_step"]
         ],

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _FIRST, _GROWTH = 1000, 4  # Random steps, and the growth after which the model is learned again.
 _AT_RANDOM = 0.2  # The share of moves.
+_SURE = 0.2  # The worth of a sure edge. One that is as likely as not has 0.6.
 _QUICK = DiscoverConfig(updates=2500)
 
 
@@ -42,8 +43,8 @@ def _advance(
     world: Dynamics, key: jax.Array, frames: Frames, action: Array, blocked: Array | None = None
 ) -> Step:
     step = world.advance(key, frames, action, blocked)
-    # The root gives an edge of probability 0.1 a third of the worth of a sure one.
-    worth = (jnp.sqrt(step.edges) * step.action_edges[..., None]).sum((1, 2))
+    doubt = jnp.sqrt(step.edges * (1 - step.edges))
+    worth = ((doubt + _SURE * step.edges) * step.action_edges[..., None]).max((1, 2))
     # Where all plans are alike, any will do.
     chance = 1e-3 * jax.random.uniform(key, worth.shape)
     return step._replace(reward=jnp.where(step.valid, worth, -1) + chance)

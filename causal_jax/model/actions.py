@@ -23,9 +23,12 @@ def could_meet(
     low, high = jnp.asarray(limits, gains.dtype)[..., None, None]
     shift = jnp.where(towards, high, low) - seen.action.T[:, rows]
     push = (gains * shift[:, None]).sum(0)
+    action = senders.action + shift / encoding.spread[-len(shift) :, None, None]
+    # One action for all changes for the receiver too.
+    own = own._replace(action=jnp.where(own.action == senders.action, action, own.action))
     steered = senders._replace(
         flight=senders.flight + push / encoding.length,
         course=senders.course + push / encoding.stride,
-        action=senders.action + shift / encoding.spread[-len(shift) :, None, None],
+        action=action,
     )
     return jax.nn.sigmoid(causes.networks.pairs(causes.params, own, steered)[0]) * batch.valid

@@ -25,8 +25,12 @@ def write_page(
     position: Sequence[int],
     episode: int,
     steps: range,
+    series: Mapping[str, object] | None = None,
 ) -> None:
-    """The arguments from `data` on are those of `animate`. The first panel gets the timeline."""
+    """The arguments from `data` on are those of `animate`. The first panel gets the timeline.
+
+    `series` is that entry of a report, whose links and errors are then drawn too.
+    """
     (stage,) = place([data], position, episode, steps)
     names, ids = np.unique(data.names(episode)[steps].astype(str), return_inverse=True)
 
@@ -45,6 +49,7 @@ def write_page(
         "colours": stage.colours[0].tolist(),
         "sizes": {"side": SIDE, "margin": MARGIN, "radius": stage.radius},
         "panels": {title: shown(edges) for title, edges in panels.items()},
+        "series": series,
         "curves": base64.b64encode(plot_curves(curves).to_png()).decode(),
     }
     # With no "<" left, no name can end the script. The page then shows names only as text.

@@ -64,3 +64,13 @@ def test_the_first_frame_after_a_gap_gets_no_edges(model, platoon):
     present = data.presence & (np.arange(81) != 40)[:, None]
     influence = model.predict(data.replace(present=present)).influence[0]
     assert influence[39].any() and not influence[40:42].any() and influence[42].any()
+
+
+def test_an_influence_that_depends_on_who_is_who_gets_links_from_the_past():
+    data = tracks.ducklings(np.random.default_rng(0), count=5, steps=2500, pull=0.2)
+    model = cj.discover(data, KEY, CONFIG)
+    assert model.report["verdict"] == "interaction" and model.report["precision"] > 0.95
+    fresh = tracks.ducklings(np.random.default_rng(1), count=5, steps=400, pull=0.2)
+    whole, early = model.predict(fresh), model.predict(fresh.episode(0, 50))
+    np.testing.assert_array_equal(whole.links.argmax(-1), fresh.links)
+    np.testing.assert_allclose(whole.edge_probs[:, :50], early.edge_probs, atol=1e-5)

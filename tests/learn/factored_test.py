@@ -1,0 +1,134 @@
+import json
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import causal_jax as cj
+from causal_jax import control
+from causal_jax.analysis.independence import find_groups
+from causal_jax.cli.main import main
+from causal_jax.control.gym import ModelEnv
+from causal_jax.learn.series.table import read_table, series_schema
+
+pytestmark = pytest.mark.xdist_group("factored")
+KEY, NAMES = jax.random.key(0), ("height", "speed", "dial", "other")
+
+
+def advance(state, action):
+    """A floor pushes back only below zero. The last two turn by themselves."""
+    height, speed, dial, other = np.moveaxis(state, -1, 0)
+    push = np.array([0.0, 0.3, -0.3])[action] + 0.8 * np.maximum(-height, 0)
+    turned = 0.95 * dial + 0.3 * other, 0.95 * other - 0.3 * dial
+    return np.stack([height + 0.3 * speed, 0.8 * speed + push, *turned], -1)
+
+
+def record(seed, episodes):
+    rng = np.random.default_rng(seed)
+    states, actions = [rng.uniform(-1, 1, (episodes, 4))], rng.integers(3, size=(episodes, 6))
+    for action in actions.T:
+        states.append(advance(states[-1], action))
+    states = np.stack(states, 1)
+    ends = states[:, 1:, 0] > 1.2
+    return cj.Trajectories(
+        states,
+        NAMES,
+        present=np.pad(np.cumsum(ends, 1) - ends == 0, [(0, 0), (1, 0)], constant_values=True)[
+            ..., None
+        ].repeat(4, -1),
+        actions=actions[..., None],
+        discrete_actions=True,
+        rewards=1 + states[:, :-1, 2] / 4,
+        terminals=ends,
+    )
+
+
+@pytest.fixture(scope="module")
+def model():
+    return cj.discover(record(0, 900), KEY, cj.DiscoverConfig(updates=1600, width=24))
+
+
+@pytest.fixture(scope="module")
+def fresh():
+    return record(1, 100)
+
+
+def test_edges_follow_the_state_and_those_that_always_hold_do_not_flicker(model, fresh):
+    assert model.report["verdict"] == "interaction"
+    found, states = model.predict(fresh), fresh.states[:, :-1, :, 0][fresh.live]
+    edges = found.edge_probs[fresh.live] >= 0.5
+    assert edges[:, [1, 2, 3], [0, 3, 2]].all()
+    assert not edges[:, :2, 2:].any() and not edges[:, 2:, :2].any()
+    assert (edges[:, 0, 1] == (states[:, 0] < 0))[abs(states[:, 0]) > 0.15].mean() > 0.97
+    miss = (found.next_states - fresh.states[:, 1:, :, 0])[fresh.live]
+    assert np.sqrt(np.square(miss).mean()) < 0.02
+    pushes = found.action_influence[fresh.live].mean(0)[0]
+    assert pushes[1] > 0.1 and not pushes[2:].any()
+
+
+def test_reward_and_termination_have_parents(model, fresh):
+    links = {(x["cause"], x["effect"]) for x in model.report["series"]["links"]}
+    assert {x for x in links if x[1] not in NAMES} == {
+        ("dial", "reward"),
+        ("height", "termination"),
+    }
+    found = model.predict(fresh)
+    assert abs(found.rewards - fresh.rewards)[fresh.live].mean() < 0.01
+    said, true = (found.terminals > 0.5)[fresh.live], fresh.terminals[fresh.live]
+    assert (said != true).sum() <= 0.2 * true.sum()
+
+
+def test_the_forecast_is_constant_in_non_parents_and_is_stored(model, fresh, tmp_path):
+    cj.save_model(model, tmp_path)
+    stored, found = cj.load_model(tmp_path), model.predict(fresh)
+    np.testing.assert_equal(vars(stored.predict(fresh)), vars(found))
+    graphs = found.edge_probs >= 0.5
+    np.testing.assert_allclose(model.next_states(fresh, graphs), found.next_states, atol=1e-5)
+    graphs[..., 0, 1:] = False
+    moved = fresh.replace(states=fresh.states + np.eye(4)[0, :, None] / 5)
+    before, after = (model.next_states(x, graphs)[..., 1:] for x in (fresh, moved))
+    np.testing.assert_array_equal(before, after)
+
+
+def test_augmentation_joins_only_the_independent_parts(model, fresh):
+    world = control.Learned(model, fresh)
+    real = control.transitions(world, fresh)
+    real = real._replace(state=real.state[..., 0], next_state=real.next_state[..., 0])
+    new, kept = jax.device_get(control.augment(world, KEY, real))
+    assert kept.mean() > 0.3
+    true = advance(new.state, new.action[:, 0].astype(int))
+    np.testing.assert_allclose(new.next_state[kept], true[kept], atol=1e-5)
+    assert (new.terminated == (true[:, 0] > 1.2))[kept].mean() > 0.99
+
+
+def test_variables_that_are_unexplained_or_bound_to_others_are_not_independent():
+    x = np.random.default_rng(0).normal(size=(1, 3000, 4))
+    x[..., 3] = x[..., 0] * x[..., 1]
+    data, train = cj.Trajectories(x), np.arange(2999)[None] < 2500
+    table = read_table(series_schema(data, train, 1), [data], [train], [~train])
+    links, nothing = np.eye(4, k=1, dtype=bool) * [False, True, False, False], np.zeros(4)
+    assert len(set(find_groups(table, links, nothing, 0.0 * links)[:4])) == 1
+    links[1, 3] = True
+    assert find_groups(table, links, nothing, 0.0 * links)[:4] == [0, 0, 1, 0]
+    assert len(set(find_groups(table, links, nothing + 0.1, 0.0 * links))) == 1
+
+
+def test_the_model_is_an_environment_and_plans_make_choices_that_avoid_the_end(model, fresh):
+    env = ModelEnv(model, fresh)
+    with warnings.catch_warnings(action="ignore"):
+        check_env(env, skip_render_check=True)
+    state, _ = env.reset(seed=0)
+    np.testing.assert_allclose(env.step(2)[0], advance(state, 2), atol=0.05)
+    plan = control.Planner(env.world, moves=3, hold=1)(KEY, np.float32([0.9, 0.6, 0, 0]))
+    assert plan[0, 0] == 2 and set(plan.ravel().tolist()) <= {0, 1, 2}
+
+
+def test_predict_writes_the_terminals(model, fresh, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cj.save_model(model, "model")
+    cj.save(fresh, "data.npz")
+    assert main(["predict", "--model=model", "--data=data.npz", "--out=found.npz"]) == 0
+    np.testing.assert_array_equal(np.load("found.npz")["terminals"], model.predict(fresh).terminals)
+    assert json.dumps(model.report, allow_nan=False)
