@@ -3,8 +3,9 @@
 import jax
 import numpy as np
 
-from causal_jax.analysis.company import HeldOut, within_reach
+from causal_jax.analysis.company import HeldOut
 from causal_jax.learn.run import Run
+from causal_jax.learn.scoring import within_reach
 from causal_jax.learn.table import Table
 from causal_jax.model.observations import as_features
 from causal_jax.training.regression import fit_mlp

@@ -22,8 +22,9 @@ from scipy import special
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import Corpus, list_frames
 from causal_jax.learn.partners import label_pairs, weigh_pairs
+from causal_jax.learn.scoring import score, within_reach
 from causal_jax.learn.table import Table, as_rows, concatenate, map_tiles
-from causal_jax.model.encoding import Batch, linear_inputs
+from causal_jax.model.encoding import linear_inputs
 from causal_jax.model.gated import Gated
 from causal_jax.model.model import Model
 from causal_jax.model.smooth import Smooth
@@ -104,7 +105,7 @@ class HeldOut:
                 beliefs = special.expit(evidence + special.logit(share))
                 links[self.rows[half]] = beliefs[pair[self.rows[half]]]
             table = dataclasses.replace(table, links=links)
-        found: tuple = table.map(functools.partial(_score, causes), self.rows)
+        found: tuple = table.map(functools.partial(score, causes), self.rows)
         return found[0], found[1]
 
     def mean(self, values: np.ndarray) -> Estimate:
@@ -124,14 +125,14 @@ class HeldOut:
             return None
         scores = np.stack([self._real, *others]).astype(float)
         finest, variances = self.groups["object_stretches"], []
-        spread = np.var([np.bincount(finest, score) for score in scores], 0)
+        spread = np.var([np.bincount(finest, row) for row in scores], 0)
         if spread.any():
             scores /= (
                 np.maximum(1, spread / np.median(spread[spread > 1e-3 * spread.mean()]))[finest]
                 ** 0.5
             )
         for name, group in self.groups.items():
-            sums = np.stack([np.bincount(group, score) for score in scores])
+            sums = np.stack([np.bincount(group, row) for row in scores])
             variances.append(sums[name != "object_stretches" :].var(0, ddof=1).sum())
         error = (max(variances) * (1 + 1 / len(others))) ** 0.5
         return Estimate(float((scores[0] - scores[1:]).mean()), float(error / len(self.rows)))
@@ -187,7 +188,7 @@ class HeldOut:
             senders = np.where(table.senders == NOBODY, NOBODY, as_rows(places, crowd))
             strangers, donor = table.with_senders(senders), self._read(frames, table.candidates)
 
-            def score(
+            def fit(
                 rows: np.ndarray, strangers: Table = strangers, donor: Table = donor
             ) -> jax.Array:
                 found, theirs = (
@@ -197,9 +198,9 @@ class HeldOut:
                 listed = (donor.senders[theirs] != NOBODY)[..., None]
                 offsets = np.where(listed, donor.offsets(theirs), table.offsets(rows))
                 moved = found.senders._replace(position=found.own.position + offsets.T)
-                return _score(self.causes, dataclasses.replace(found, senders=moved))[0]
+                return score(self.causes, dataclasses.replace(found, senders=moved))[0]
 
-            scores.append(np.asarray(map_tiles(score, table.tiles(self.rows), len(self.rows))))
+            scores.append(np.asarray(map_tiles(fit, table.tiles(self.rows), len(self.rows))))
         return self.gain(scores)
 
     @functools.cached_property
@@ -255,20 +256,6 @@ class HeldOut:
             identities=np.concatenate([table.identities, other.identities]),
         )
         return self.log_likelihood(self.causes, within_reach(self.model, both))
-
-
-def within_reach(model: Model, table: Table) -> Table:
-    """The table without the senders that the model's step would leave out."""
-    distance = np.linalg.norm(table.offsets(np.arange(len(table.senders))), axis=-1)
-    far = distance * model.encoding.length > model.support.reach
-    return table.with_senders(np.where(far, NOBODY, table.senders))
-
-
-@jax.jit
-def _score(causes: Gated | Smooth, batch: Batch) -> tuple[jax.Array, jax.Array]:
-    """The log-likelihood `[B]` and the errors `[D, B]`, in one program to save compiling two."""
-    found = causes(batch)
-    return causes.log_likelihood(batch), -found.predict(found.expected) + batch.change
 
 
 def frame_sums(values: np.ndarray, frame: np.ndarray) -> np.ndarray:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from causal_jax.analysis.baselines import baseline_errors
-from causal_jax.analysis.company import Estimate, HeldOut, frame_sums, within_reach
+from causal_jax.analysis.company import Estimate, HeldOut, frame_sums
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import list_frames
 from causal_jax.learn.run import Fit, Run
+from causal_jax.learn.scoring import within_reach
 from causal_jax.learn.table import Table
 from causal_jax.model.model import Model
 

@@ -16,6 +16,7 @@ from causal_jax.learn.config import MAX_CANDIDATES
 from causal_jax.learn.objectives import Objective, Update
 from causal_jax.learn.rewards import fit_rewards
 from causal_jax.learn.run import Fit, Run
+from causal_jax.learn.scoring import score, within_reach
 from causal_jax.learn.table import Table
 from causal_jax.model import predictions
 from causal_jax.model.chains import Kinematics
@@ -25,7 +26,7 @@ from causal_jax.model.model import Model
 from causal_jax.model.observations import observe
 from causal_jax.training import log as logs
 from causal_jax.training.devices import meanwhile, round_batch
-from causal_jax.training.layers import Params
+from causal_jax.training.layers import Array, Params
 from causal_jax.training.log import CHUNK, Log
 from causal_jax.training.loop import Trainer, TrainState
 
@@ -270,16 +271,23 @@ def _chain_errors(run: Run, model: Model, objects: int) -> list[np.ndarray]:
     data, train = run.corpus.cleaned(file), run.corpus.train[file]
     frames = train & (train.cumsum().reshape(train.shape) <= max(1, objects // run.corpus.crowd))
 
-    def errors(candidate: Model) -> np.ndarray:
-        sums = np.zeros(2)
-        for scenes, step in predictions.steps(candidate, data, frames):
-            assert step.posterior is not None
-            nodes = model.encoding.encode(observe(model.schema, scenes.window), scenes.window.walls)
-            squares = np.square(step.posterior.error).sum(-1).ravel()
-            sums += squares.sum(), squares[nodes.gap.min(1) > _CLEAR_OF_WALLS].sum()
-        return sums
+    def sums(errors: Array, gap: Array) -> np.ndarray:
+        squares = np.square(errors).sum(-1).ravel()
+        return np.array([squares.sum(), squares[gap.min(1) > _CLEAR_OF_WALLS].sum()])
 
-    return [errors(model), errors(_with_chains(model))]
+    # A table spares compiling a second step, and the verdict needs its program anyway.
+    listed = np.insert(np.argwhere(frames), 0, file, axis=1)
+    sample = run.corpus.read(model.schema, listed, model.count_candidates(run.corpus.crowd))
+    table = within_reach(model, Table.encode(sample, model.schema, model.encoding))
+    rows, chained = np.flatnonzero(table.usable), np.zeros(2)
+    if not len(rows):
+        return []
+    plain = table.map(functools.partial(score, model.causes), rows)[1].T
+    for scenes, step in predictions.steps(_with_chains(model), data, frames):
+        assert step.posterior is not None
+        nodes = model.encoding.encode(observe(model.schema, scenes.window), scenes.window.walls)
+        chained += sums(step.posterior.error, nodes.gap)
+    return [sums(plain, table.nodes.gap[rows]), chained]
 
 
 @jax.jit
