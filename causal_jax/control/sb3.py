@@ -29,7 +29,7 @@ class CausalReplayBuffer(ReplayBuffer):
 
     Args:
       feature_names, types, reward, config: as for `learn_world`.
-      action_shape: `(N, A)` if the action is one for each object, laid end to end.
+      actors: the objects that each have an equal part of the action, in its order, if any do.
       shuffle: as for `augment`.
       share: of a batch that is new.
       first: the transitions after which the world is first learned.
@@ -50,7 +50,7 @@ class CausalReplayBuffer(ReplayBuffer):
         types: Sequence[int] | None = None,
         reward: Reward | None = None,
         config: DiscoverConfig | None = None,
-        action_shape: tuple[int, ...] = (-1,),
+        actors: Sequence[int] = (),
         shuffle: bool = False,
         share: float = 0.8,
         first: int = 2000,
@@ -66,14 +66,14 @@ class CausalReplayBuffer(ReplayBuffer):
         sizes = buffer_size, observation_space, action_space
         super().__init__(*sizes, device, n_envs, False, handle_timeout_termination)
         self.feature_names, self.types, self.reward = feature_names, types, reward
-        self.config, self.action_shape, self.shuffle = config, action_shape, shuffle
+        self.config, self.actors, self.shuffle = config, list(actors), shuffle
         self.share, self.first, self._given = share, first, world
         self.reset()
 
     def reset(self) -> None:
         super().reset()
-        self.world, self._pool = self._given, list[Transitions]()
-        self._added, self._due, self._drawn = 0, self.first, np.inf
+        self.world, self.proposes, self._pool = self._given, bool(self._given), list[Transitions]()
+        self._added, self._due, self._drawn = 0, self.first, 0
 
     def add(self, *args: object, **kwargs: object) -> None:
         super().add(*args, **kwargs)  # type: ignore[arg-type]
@@ -81,35 +81,29 @@ class CausalReplayBuffer(ReplayBuffer):
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         if self._added >= self._due and not self._given:
-            self.world, self._pool, self._drawn = self.learn(), [], np.inf
-            self._due = _GROWTH * self._added
-        if self.world and self._drawn >= _REUSE * _PROPOSALS:
-            rounds = int(min(self._drawn / _REUSE / _PROPOSALS, _POOL // 8))
-            self._pool = [*self._pool, *(self.propose() for _ in range(rounds))][-_POOL:]
-            self._new, self._drawn = jax.tree.map(lambda *x: np.concatenate(x), *self._pool), 0
-        batch = self._draw(batch_size)
-        if self._pool:
+            self._due, self._pool = _GROWTH * self._added, []
+            self.learn()
+        batch = self.draw(batch_size)
+        if self.proposes:
+            pool = self._renew_pool(batch_size)
             # Where few proposals are kept, those few must not fill the batches.
-            kept = len(self._new.state) / (_PROPOSALS * len(self._pool))
+            kept = len(pool.state) / (_PROPOSALS * len(self._pool))
             new = np.random.random(batch_size) < min(self.share, 4 * kept)
-            rows, self._drawn = (
-                np.random.choice(len(self._new.state), new.sum()),
-                self._drawn + batch_size,
-            )
-            for old, proposed in zip(batch, self._new, strict=True):
+            rows = np.random.randint(max(1, len(pool.state)), size=new.sum())
+            for old, proposed in zip(batch, pool, strict=True):
                 old[new] = proposed[rows]
         state, action, after, reward, terminated = batch
         arrays = (
             self._normalize_obs(state, env),
-            action.reshape(batch_size, -1),
+            action[:, self.actors].reshape(batch_size, -1) if self.actors else action,
             self._normalize_obs(after, env),
             terminated[:, None],
             self._normalize_reward(reward[:, None], env),
         )
         return ReplayBufferSamples(*map(self.to_torch, arrays))  # type: ignore[arg-type]
 
-    def learn(self) -> Dynamics | None:
-        """A world from the latest experience, or None, with a warning, if it is of no use."""
+    def learn(self) -> None:
+        """Sets `world` from the latest experience: to None, with a warning, if it is of no use."""
         count = min(self.size(), _MOST_LEARNED // self.n_envs)
         env, step = np.divmod(np.arange(count * self.n_envs), count)
         experience = self.read((self.pos - count + step) % self.buffer_size, env)
@@ -131,35 +125,50 @@ class CausalReplayBuffer(ReplayBuffer):
                 doubt = "one observation does not hold all that decides the next"
         if doubt:
             warnings.warn(f"nothing is augmented at {self._added} steps: {doubt}", stacklevel=1)
-        return None if doubt else world
+        self.world, self.proposes = None if doubt else world, not doubt
 
     def propose(self) -> Transitions:
         """The new transitions that are kept of one round."""
         assert self.world is not None
         new, kept = jax.device_get(
-            augment(self.world, _key(), self._draw(_PROPOSALS), shuffle=self.shuffle)
+            augment(self.world, _key(), self.draw(_PROPOSALS), shuffle=self.shuffle)
         )
         return Transitions(*(x[kept] for x in new))
 
     def read(self, step: np.ndarray, env: np.ndarray) -> Transitions:
         """The stored transitions at these indices, in new arrays."""
+        action = self.actions[step, env]
+        if self.actors:
+            parts = action.reshape(len(step), len(self.actors), -1)
+            action = np.zeros((len(step), self.observations.shape[2], parts.shape[2]), parts.dtype)
+            action[:, self.actors] = parts
         return Transitions(
             self.observations[step, env],
-            self.actions[step, env].reshape(len(step), *self.action_shape),
+            action,
             self.next_observations[step, env],
             self.rewards[step, env],
             self.dones[step, env] * (1 - self.timeouts[step, env]),
         )
 
-    def _draw(self, count: int) -> Transitions:
+    def draw(self, count: int) -> Transitions:
+        """Stored transitions, at random."""
         return self.read(
             *(np.random.randint(size, size=count) for size in (self.size(), self.n_envs))
         )
 
+    def _renew_pool(self, drawn: int) -> Transitions:
+        """The pool, in which the oldest proposals make way as more are drawn."""
+        rounds, self._drawn = divmod(self._drawn + drawn, _REUSE * _PROPOSALS)
+        if rounds or not self._pool:
+            fresh = (self.propose() for _ in range(np.clip(rounds, 1, _POOL)))
+            self._pool = [*self._pool, *fresh][-_POOL:]
+            self._joined: Transitions = jax.tree.map(lambda *x: np.concatenate(x), *self._pool)
+        return self._joined
+
     def __getstate__(self) -> dict[str, object]:
         """A buffer that was saved learns its world again."""
-        fresh = {"world": self._given, "_pool": [], "_new": None, "_drawn": np.inf}
-        return vars(self) | fresh | {"_due": self.first}
+        fresh = {"world": self._given, "proposes": bool(self._given), "_due": self.first}
+        return vars(self) | fresh | {"_pool": [], "_joined": None}
 
 
 def _key() -> jax.Array:
