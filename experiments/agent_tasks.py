@@ -35,9 +35,9 @@ class Spread(gymnasium.Env):
     """
 
     def __init__(self) -> None:
-        from mpe2 import simple_spread_v3
+        from mpe2 import simple_spread_v4
 
-        self.game = simple_spread_v3.parallel_env(N=_AGENTS, continuous_actions=True)
+        self.game = simple_spread_v4.parallel_env(N=_AGENTS, continuous_actions=True)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2 * _AGENTS, 4))
         self.action_space = gymnasium.spaces.Box(-1, 1, (2 * _AGENTS,))
 
