@@ -55,7 +55,7 @@ class RolloutBuffer(CausalReplayBuffer):
 
 
 def run(case: str, seed: int) -> dict:
-    """The test return after each eighth of the plain agent's steps. Other arms stop at half."""
+    """The test return after each eighth of the plain agent's steps. Other arms stop at a quarter."""
     from sbx import SAC
 
     name, arm = case.split("-")
@@ -80,7 +80,7 @@ def run(case: str, seed: int) -> dict:
     )
     test = VecNormalize(DummyVecEnv([lambda: Monitor(task.make())]), False, norm_reward=False)
     returns = []
-    for _ in range(_TESTS if arm == "plain" else _TESTS // 2):
+    for _ in range(_TESTS if arm == "plain" else _TESTS // 4):
         agent.learn(task.steps // _TESTS, reset_num_timesteps=False)
         test.obs_rms = env.obs_rms
         test.seed(10**6 + seed)

@@ -17,9 +17,7 @@ _TASK, _EPISODE, _TESTED = "causal_jax/Pusher-v0", 100, 128
 _CASES = [
     ("chosen", 5000),
     ("chosen", 10_000),
-    ("random", 10_000),
     ("random", 25_000),
-    ("random", 50_000),
 ]
 
 
