@@ -55,7 +55,7 @@ class RolloutBuffer(CausalReplayBuffer):
 
 
 def run(case: str, seed: int) -> dict:
-    """The test return after each eighth of the plain agent's steps. Other arms stop at a quarter."""
+    """The return after each eighth of the plain agent's steps. Other arms stop at a quarter."""
     from sbx import SAC
 
     name, arm = case.split("-")

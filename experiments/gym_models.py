@@ -82,7 +82,7 @@ def confirm(task: str, world: control.Learned, data: cj.Trajectories) -> dict[st
         new, kept = control.augment(world, jax.random.key(0), control.transitions(world, data))
     step, tolerance = Simulator(task), _NOTABLE * flat(data)[2].std(0) + 1e-9
     right = [
-        (abs(step(state[:, 0], action) - after[:, 0]) <= tolerance).all()
+        (abs(step(state, action) - after) <= tolerance).all()
         for state, action, after in zip(*(np.asarray(x)[kept] for x in new[:3]), strict=True)
     ]
     return {"kept": float(kept.mean()), "confirmed": float(np.mean(right)) if right else None}

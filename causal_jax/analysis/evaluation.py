@@ -71,6 +71,8 @@ def summarise(model: Model, pieces: Iterable[tuple[Trajectories, np.ndarray]]) -
         report["velocity_mse_ratio"] = _ratio(mse[velocity].sum(), unchanged[velocity].sum())
     if "action_counts" in sums:
         report["action"] = precision_recall(*sums["action_counts"])
+    if "termination_counts" in sums:
+        report["termination"] = precision_recall(*sums["termination_counts"])
     if "reward_errors" in sums:
         report["reward_mse_ratio"] = _ratio(*sums["reward_errors"])
     return report
@@ -102,6 +104,9 @@ def _sums(model: Model, data: Trajectories, scenes: Scenes, step: Step) -> dict[
             known
         ]
         sums["action_counts"] = np.sum([said & true, said, said & true, true], 1)
+    if step.termination is not None and data.terminals is not None:
+        said, true = step.termination >= 0.5, data.terminals[scenes.episode, scenes.step]
+        sums["termination_counts"] = np.sum([said & true, said, said & true, true], 1)
     if model.has_rewards and data.rewards is not None:
         true = data.rewards[scenes.episode, scenes.step]
         guesses = np.asarray(step.reward), model.mean_reward

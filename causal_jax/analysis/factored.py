@@ -5,7 +5,7 @@ import numpy as np
 
 from causal_jax.analysis.company import Estimate
 from causal_jax.analysis.verdict import SIGMAS, Verdict
-from causal_jax.learn.series import sparse
+from causal_jax.learn.series import sparse, stepwise
 from causal_jax.learn.series.factored import NOTABLE, measure_slopes, standardised
 from causal_jax.learn.series.table import Table
 from causal_jax.model.factored import Factored
@@ -14,6 +14,8 @@ from causal_jax.model.signals import Signals
 
 _STRETCH = 16  # Steps that count as one piece of evidence.
 _CLEAR_SIGN = 0.5  # The mean slope, as a share of its mean size.
+_FORETOLD, _NEGLIGIBLE = 1.3, 1e-4  # Times what lags leave, and a share of a change's variance.
+_POOR = 0.5  # Of the rewards' variance. A network that leaves more has found no parents.
 _SHOWN = 2000  # Rows.
 
 
@@ -22,6 +24,20 @@ def joint_errors(causes: Factored, table: Table) -> np.ndarray:
     x, y = standardised(causes, table, held_out=True)
     errors = np.square(np.asarray(sparse.apply(causes.joint, x)) - y)
     return np.asarray(errors.sum(1) / max(1, y.shape[1]) * (causes.scale > 0))
+
+
+def misses_lags(causes: Factored, table: Table) -> bool:
+    """Whether earlier frames foretell much of some error that the joint network makes."""
+    shown = table.lag <= max(2, len(table.train.step) // (20 * table.count))
+    sides = []
+    for rows in (table.train, table.held_out):
+        x, y = standardised(causes, table, held_out=rows is table.held_out)
+        slots = rows.slots[rows.known[:, : table.count].all(1)][:, shown]
+        errors = (y - np.asarray(sparse.apply(causes.joint, x))).T * (causes.scale > 0)
+        sides.append((np.insert(slots, 0, 1, 1).astype(float), errors))
+    slots, errors = sides[1]
+    left = errors - slots @ stepwise.fit(*sides[0])
+    return bool((errors.var(0) > _FORETOLD * left.var(0) + _NEGLIGIBLE).any())
 
 
 def judge(causes: Factored, table: Table, slopes: np.ndarray) -> tuple[Verdict, Estimate]:
@@ -83,7 +99,11 @@ def describe_signals(signals: Signals, table: Table, names: list[str]) -> list[d
         found = sparse.apply(network, x)[0]
         return np.asarray(jax.nn.sigmoid(found) if network is signals.termination else found)
 
-    heads = ("reward", signals.reward, before), ("termination", signals.termination, after)
+    reward, held_out = signals.reward, table.held_out
+    if reward:
+        guess = sparse.apply(reward, signals.inputs.from_slots(held_out.slots))[0]
+        reward = reward if np.square(guess - held_out.effects[:, -1]).mean() < _POOR else None
+    heads = ("reward", reward, before), ("termination", signals.termination, after)
     for effect, network, x in heads:
         for source, name in enumerate(names if network else ()):
             assert network is not None

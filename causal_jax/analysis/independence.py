@@ -11,6 +11,8 @@ from causal_jax.learn.series.table import Table
 
 _UNEXPLAINED = 0.002  # Of the variance of a change. More could spoil a tenth of it.
 _FARTHER = 1.25  # Times the usual distance from a fresh state to the nearest trained one.
+_BOUND = 0.2  # Of the variance that a variable's own group leaves of it.
+_MOST_SERIES, _MOST_TERMS = 128, 400
 _TRAINED, _FRESH = 4000, 200  # States.
 
 
@@ -34,20 +36,44 @@ def find_groups(
     tied[:count] |= (errors + (outside * slopes**2).sum(1) > _UNEXPLAINED)[:, None]
     label = _components(tied)
     trained, fresh = (
-        table.latest(rows)[:: 1 + len(rows.step) // most]
+        table.latest(rows)[:: 1 + len(rows.step) // most].astype(float)
         for rows, most in ((table.train, _TRAINED), (table.held_out, _FRESH))
     )
-    others = np.roll(fresh, len(fresh) // 2, 0)
-    squares = spatial.distance.cdist(fresh, trained, "sqeuclidean")
-    for group in np.unique(label[:count]) if np.ptp(label[:count]) else ():
-        own = label[:count] == group
-        before, after = (
-            spatial.distance.cdist(x[:, own], trained[:, own], "sqeuclidean")
-            for x in (fresh, others)
+    varies = np.isfinite(table.sources.spread[:count])
+    groups = [label[:count] == group for group in np.unique(label[:count][varies])]
+    for own in groups if len(groups) > 1 else ():
+        bound = (
+            count > _MOST_SERIES or _is_function(trained, own) or _is_strange(trained, fresh, own)
         )
-        joined = (squares - before + after).min(1)
-        tied[:count][own] |= np.median(joined) > _FARTHER**2 * np.median(squares.min(1)) + 1e-6
+        tied[:count][own] |= bound
+    tied[:count][~varies, varies.argmax()] = True  # A constant by itself would make only copies.
     return [int(x) for x in _components(tied)]
+
+
+def _is_function(states: np.ndarray, own: np.ndarray) -> bool:
+    """Whether one of the `own [N]` variables all but follows from others that are not its own."""
+    count, ends = len(own), np.triu_indices(len(own) + 1)
+    if len(ends[0]) > min(_MOST_TERMS, len(states) / 4):
+        ends = np.arange(count + 1), np.full(count + 1, count)  # No products.
+    values = np.insert(states, count, 1, 1)
+    x, inside = values[:, ends[0]] * values[:, ends[1]], np.append(own, True)
+    gram = x.T @ x + 1e-6 * np.eye(x.shape[1])
+
+    def left(variable: int, terms: np.ndarray) -> float:
+        terms = terms & (ends[0] != variable) & (ends[1] != variable)
+        pull = x[:, terms].T @ states[:, variable]
+        explained = pull @ np.linalg.solve(gram[terms][:, terms], pull)
+        return float(np.square(states[:, variable]).sum() - explained + 1e-3 * len(states))
+
+    within = inside[ends[0]] & inside[ends[1]]
+    return any(left(i, within | True) < _BOUND * left(i, within) for i in np.flatnonzero(own))
+
+
+def _is_strange(trained: np.ndarray, fresh: np.ndarray, own: np.ndarray) -> bool:
+    """Whether states leave those of training when the `own [N]` variables come from others."""
+    joined = np.where(own, np.roll(fresh, len(fresh) // 2, 0), fresh)
+    usual, new = (np.median(spatial.distance.cdist(x, trained).min(1)) for x in (fresh, joined))
+    return bool(new > _FARTHER * usual + 1e-3)
 
 
 def _components(tied: np.ndarray) -> np.ndarray:

@@ -46,7 +46,8 @@ def discover_series(run: Run) -> Finding:
     joint = fit_joint(run, table) if _count_whole(table) >= _LEAST_HELD_OUT else None
     errors = factored.joint_errors(joint, table) if joint else np.ones(1)
     # Noise and longer lags are for mechanisms, which are slower to find.
-    found = None if errors.max() < _EXACT else _with_mechanisms(run, table, files, names)
+    exact = joint and errors.max() < _EXACT and not factored.misses_lags(joint, table)
+    found = None if exact else _with_mechanisms(run, table, files, names)
     if joint and (not found or errors.mean() < _CLEARLY_LESS * np.mean(found.errors)):
         found = _with_factors(run, table, files, names, joint)
     assert found is not None

@@ -16,7 +16,7 @@ _POSSIBLE = 0.02  # A missed edge makes a false transition, and a spare one only
 
 
 class Transitions(NamedTuple):
-    """M transitions, as a replay buffer holds them."""
+    """M transitions, as a replay buffer holds them. Series have no axis D."""
 
     state: Any  # [M, N, D], or [M, W, N, D] where a step needs W frames
     action: Any  # [M, A], [M, N, A] or None
@@ -40,6 +40,7 @@ def transitions(world: Dynamics, data: Trajectories) -> Transitions:
     episode, first = np.nonzero(usable)
     require(len(episode), "no transition has every object present, with this world's links")
     states = data.states[episode[:, None], first[:, None] + np.arange(world.window + 1)]
+    states = states[..., 0] if world.is_series else states
     at = episode, first + world.window - 1
     action, reward, ended = (
         None if x is None else x[at] for x in (data.actions, data.rewards, data.terminals)
@@ -66,7 +67,7 @@ def augment(
       that lie within a learned model's training. Where a model shows no independent parts, none is
       kept, and a warning says why.
     """
-    if doubt := world.doubt_independence():
+    if doubt := world.doubt_independence(batch.reward is not None, batch.terminated is not None):
         warnings.warn(f"augment keeps nothing: {doubt}", stacklevel=1)
         return batch, jnp.zeros(len(batch.next_state), bool)
     if world.is_series and batch.next_state.ndim == 2:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from causal_jax.control.interface import Dynamics, Frames, Step, require_world
 from causal_jax.control.learned import Learned
 from causal_jax.control.online import as_trajectories
 from causal_jax.control.planning import Planner
-from causal_jax.data.errors import require
+from causal_jax.data.errors import InputError, require
 from causal_jax.data.trajectories import Trajectories
 from causal_jax.discovery import discover
 from causal_jax.envs.gym_recording import opened
@@ -48,6 +49,17 @@ def _advance(
     # Where all plans are alike, any will do.
     chance = 1e-3 * jax.random.uniform(key, worth.shape)
     return step._replace(reward=jnp.where(step.valid, worth, -1) + chance)
+
+
+def _learn(data: Trajectories, key: jax.Array) -> Planner | None:
+    """None if there is no edge to seek. A failure must not cost the recording."""
+    try:
+        model = discover(data, key, _QUICK)
+        if model.has_edges and not model.has_links:
+            return explorer(Learned(model, data, extrapolate=True))
+    except InputError as error:
+        warnings.warn(f"no model to explore with: {error}", stacklevel=1)
+    return None
 
 
 def explore(
@@ -85,9 +97,7 @@ def explore(
         while len(rows) < steps:
             if due <= len(rows) < steps * 0.8:
                 data, due = recording(), _GROWTH * due
-                model = discover(data, jax.random.fold_in(key, len(rows)), _QUICK)
-                if model.has_edges and not model.has_links:
-                    planner = explorer(Learned(model, data, extrapolate=True))
+                planner = _learn(data, jax.random.fold_in(key, len(rows))) or planner
             move, hold = np.ravel(space.sample()) - first, 1
             if planner and rng.random() > _AT_RANDOM:
                 window = np.full((planner.world.window, *recent[0].shape), np.nan, np.float32)

@@ -22,7 +22,7 @@ class ModelEnv(gymnasium.Env):
     Observations are `[N]` for series and `[N, D]` for objects. An episode terminates where the
     model says so. It is cut off after `steps`, by default as many as the longest in `data`, and
     where it leaves the states that the model was trained on. `info` has the step's `edge_probs`
-    and `action_probs`, and `in_range`. For `reward` and `extrapolate`, see `Learned`.
+    and `action_probs`, and `in_range`. For the other arguments, see `Learned`.
     """
 
     def __init__(
@@ -32,13 +32,16 @@ class ModelEnv(gymnasium.Env):
         reward: Reward | None = None,
         *,
         steps: int | None = None,
+        episode: int | None = None,
         extrapolate: bool = False,
     ) -> None:
         require(data.actions is not None, "an environment needs data with actions")
         require(steps is None or steps >= 1, "steps must be at least 1")
         require_reward(reward or model.mean_reward)
-        self.world = world = Learned(model, data, reward, extrapolate=extrapolate)
+        self.world = world = Learned(model, data, reward, episode=episode, extrapolate=extrapolate)
         alike = (world.read_kinds(data) == world.kinds).all(1)
+        if world.own_links() is not None:
+            alike = np.arange(data.num_episodes) == (episode or 0)
         self._starts = data.states[data.presence[:, 0].all(1) & alike, 0]
         require(len(self._starts), "no episode starts with every object present")
         self._steps, self._left = steps or data.num_steps, 0

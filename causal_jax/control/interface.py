@@ -108,8 +108,8 @@ class Dynamics(abc.ABC):
     def check(self, data: Trajectories, frames: np.ndarray, tolerated: float = 0.0) -> None:  # noqa: B027
         """Raises if over a `tolerated` share of the states in `frames [E, T]` is out of range."""
 
-    def doubt_independence(self) -> str | None:
-        """Why no part of a scene is known to be independent of the rest, if that is so."""
+    def doubt_independence(self, rewards: bool = True, terminations: bool = True) -> str | None:
+        """Why parts of scenes cannot be joined anew, with such signals, if they cannot."""
         return None
 
     def find_ties(self, noise: Any) -> np.ndarray | jax.Array | bool:
@@ -156,8 +156,10 @@ class Dynamics(abc.ABC):
         """The reward `[B]` of a step: by the user's function if there is one, or else `own`."""
         if self.reward is None:
             return own
-        before = frames.states[:, -1]
-        reward = jax.vmap(self.reward)(before + self.origin, action, after + self.origin)
+        before, after = frames.states[:, -1] + self.origin, after + self.origin
+        if self.is_series:
+            before, after = before[..., 0], after[..., 0]
+        reward = jax.vmap(self.reward)(before, action, after)
         require(jnp.ndim(reward) == 1, "reward= must return one number")
         return reward
 

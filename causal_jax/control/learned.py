@@ -16,6 +16,7 @@ from causal_jax.training.layers import Array
 
 _ANYWAY = "; to go on anyway, allow extrapolation (--extrapolate)"
 _MISSABLE = 0.1  # An influence, in deviations of the change.
+_REWARD_ERROR, _TERMINATION_F1 = 0.05, 0.8  # On held-out data.
 _LEAST_SURPRISE, _TIMES_USUAL = 0.3, 4  # The former is in the same units.
 
 
@@ -154,19 +155,29 @@ class Learned(Dynamics):
         if not self.extrapolate:
             mismatch.check_ranges(self.model, data, frames, self._walls, tolerated)
 
-    def doubt_independence(self) -> str | None:
+    def doubt_independence(self, rewards: bool = True, terminations: bool = True) -> str | None:
         report = self.model.report
         verdict, groups = report.get("verdict"), report.get("series", {}).get("groups")
+        if groups and len(set(groups[:-1])) == 1:
+            return (
+                "every variable is linked to the others, bound to them, or not explained well "
+                "enough to show that it is not"
+            )
         missable = report.get("evidence", {}).get("missable_influence", 0)
+        error, ends = report.get("reward_mse_ratio") or 0, report.get("termination", {})
         doubts = {
             f"the model's verdict is {verdict}": verdict in ("common_cause", "too_little_data"),
-            "every variable is linked to the others, bound to them, or not explained well enough "
-            "to show that it is not": groups is not None and len(set(groups[:-1])) == 1,
             "smooth causes fade with distance, so objects with no edge still act on each other": (
                 isinstance(self.model.causes, Smooth) and self.model.has_edges
             ),
             f"no edge was found, but an influence of {missable:.2g} could have been missed": (
                 verdict == "no_interaction" and not self.is_series and missable > _MISSABLE
+            ),
+            f"the learned reward leaves {error:.0%} of the rewards' variance; pass reward=": (
+                rewards and not self.reward and error > _REWARD_ERROR
+            ),
+            "the model does not foresee termination well": (
+                terminations and ends.get("f1", 1) < _TERMINATION_F1
             ),
         }
         found = next((reason for reason, holds in doubts.items() if holds), None)
@@ -175,7 +186,7 @@ class Learned(Dynamics):
     def find_ties(self, noise: Noise) -> np.ndarray | jax.Array | bool:
         if self.is_series:
             groups = np.array(self.model.report.get("series", {}).get("groups", 0), ndmin=1)
-            return False if self.extrapolate else groups[:, None] == groups
+            return np.asarray(groups[:, None] == groups)
         # A surprise with no cause may come from an edge that was missed.
         count = noise.causes.shape[-1]
         parents = jnp.arange(count) < self.model.count_parents(self.num_objects)

@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from causal_jax.control.augmentation import Transitions, augment
-from causal_jax.control.interface import Dynamics, Reward
+from causal_jax.control.interface import Dynamics, Reward, require_reward
 from causal_jax.control.online import learn_world
 from causal_jax.data.errors import InputError, require
 from causal_jax.learn.config import DiscoverConfig
@@ -63,6 +63,10 @@ class CausalReplayBuffer(ReplayBuffer):
         )
         require(not optimize_memory_usage, "optimize_memory_usage keeps no next observations")
         require(0 <= share <= 1 and first > 0, "share must be from 0 to 1, and first above 0")
+        require(
+            len(observation_space.shape or ()) == 2 or not (shuffle or actors or types is not None),
+            "shuffle, actors and types need observations of [objects, features]",
+        )
         sizes = buffer_size, observation_space, action_space
         super().__init__(*sizes, device, n_envs, False, handle_timeout_termination)
         self.feature_names, self.types, self.reward = feature_names, types, reward
@@ -93,9 +97,12 @@ class CausalReplayBuffer(ReplayBuffer):
             for old, proposed in zip(batch, pool, strict=True):
                 old[new] = proposed[rows]
         state, action, after, reward, terminated = batch
+        action = action[:, self.actors].reshape(batch_size, -1) if self.actors else action
+        if isinstance(space := self.action_space, spaces.Box):
+            action = 2 * (action - space.low.ravel()) / (space.high - space.low).ravel() - 1
         arrays = (
             self._normalize_obs(state, env),
-            action[:, self.actors].reshape(batch_size, -1) if self.actors else action,
+            action.astype(self.actions.dtype),
             self._normalize_obs(after, env),
             terminated[:, None],
             self._normalize_reward(reward[:, None], env),
@@ -133,11 +140,16 @@ class CausalReplayBuffer(ReplayBuffer):
         new, kept = jax.device_get(
             augment(self.world, _key(), self.draw(_PROPOSALS), shuffle=self.shuffle)
         )
+        require_reward(new.reward)
         return Transitions(*(x[kept] for x in new))
 
     def read(self, step: np.ndarray, env: np.ndarray) -> Transitions:
         """The stored transitions at these indices, in new arrays."""
         action = self.actions[step, env]
+        if isinstance(space := self.action_space, spaces.Box):  # Agents store it from -1 to 1.
+            action = (
+                space.low.ravel() + (action + 1) / 2 * (space.high - space.low).ravel()
+            ).astype(action.dtype)
         if self.actors:
             parts = action.reshape(len(step), len(self.actors), -1)
             action = np.zeros((len(step), self.observations.shape[2], parts.shape[2]), parts.dtype)

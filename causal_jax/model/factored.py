@@ -96,20 +96,28 @@ class Factored(struct.PyTreeNode):
     def slopes(self, x: Array) -> tuple[jax.Array, jax.Array]:
         """`[N, S, B]` each, at inputs `[X, B]`: each change's slope, and how far that moves it.
 
-        For a discrete column, both are the difference from an even mixture of its choices.
+        For a discrete column, these are the deviation over its choices, and the distance from
+        their mean.
         """
         owners, now = self.inputs.owners, self.joint(x)
-        discrete = jnp.array([0] * self.inputs.count + [*self.inputs.choices]) > 0
+        sizes = np.bincount(owners)
+        # Towards the middle, since the network is flat beyond its training.
+        nudges = jnp.where(x > 0, -_NUDGE, _NUDGE)
 
-        def along(source: jax.Array) -> tuple[jax.Array, jax.Array]:
-            mine = (source == owners)[:, None]
-            # Towards the middle, since the network is flat beyond its training.
-            nudge = jnp.where(discrete[source], x, jnp.where(x > 0, _NUDGE, -_NUDGE))
-            step, value = (jnp.where(discrete[source], 1, (mine * v).sum(0)) for v in (nudge, x))
-            slope = (now - self.joint(x - mine * nudge)) / step * (self.scale > 0)[:, None]
-            return slope, slope * value
+        def differ(row: jax.Array) -> jax.Array:
+            mine, size = (np.arange(len(x)) == row)[:, None], jnp.asarray(sizes[owners])[row]
+            column = (owners == jnp.asarray(owners)[row])[:, None]
+            chosen = jnp.where(column, 2 * (mine - 1 / size), x)
+            other = self.joint(jnp.where(size > 1, chosen, x + mine * nudges).astype(x.dtype))
+            return (other - now) * (self.scale > 0)[:, None]
 
-        slopes, moves = jax.lax.map(along, jnp.arange(len(discrete)))
+        differences, first = jax.lax.map(differ, jnp.arange(len(x))), np.cumsum(sizes) - sizes
+        slopes = (differences / nudges[:, None])[first]
+        moves = slopes * x[first, None]
+        for source in np.flatnonzero(sizes > 1):
+            each = differences[owners == source]
+            moves = moves.at[source].set(-each.mean(0))
+            slopes = slopes.at[source].set(jnp.copysign(each.std(0), moves[source]))
         return slopes.swapaxes(0, 1), moves.swapaxes(0, 1)
 
     def forecast(self, x: Array, edges: Array) -> jax.Array:

@@ -95,7 +95,6 @@ def test_the_forecast_is_constant_in_non_parents_and_is_stored(model, fresh, tmp
 def test_augmentation_joins_only_the_independent_parts(model, fresh):
     world = control.Learned(model, fresh)
     real = control.transitions(world, fresh)
-    real = real._replace(state=real.state[..., 0], next_state=real.next_state[..., 0])
     new, kept = jax.device_get(control.augment(world, KEY, real))
     assert kept.mean() > 0.3
     true = advance(new.state, new.action[:, 0].astype(int))
@@ -104,15 +103,26 @@ def test_augmentation_joins_only_the_independent_parts(model, fresh):
 
 
 def test_variables_that_are_unexplained_or_bound_to_others_are_not_independent():
-    x = np.random.default_rng(0).normal(size=(1, 3000, 4))
+    x = np.random.default_rng(0).normal(size=(1, 3000, 12))
     x[..., 3] = x[..., 0] * x[..., 1]
     data, train = cj.Trajectories(x), np.arange(2999)[None] < 2500
     table = read_table(series_schema(data, train, 1), [data], [train], [~train])
-    links, nothing = np.eye(4, k=1, dtype=bool) * [False, True, False, False], np.zeros(4)
-    assert len(set(find_groups(table, links, nothing, 0.0 * links)[:4])) == 1
+    links, nothing = np.zeros((12, 12), bool), np.zeros(12)
+    links[0, 1] = True
+    assert len(set(find_groups(table, links, nothing, 0.0 * links)[:12])) == 1
     links[1, 3] = True
-    assert find_groups(table, links, nothing, 0.0 * links)[:4] == [0, 0, 1, 0]
+    assert find_groups(table, links, nothing, 0.0 * links)[:5] == [0, 0, 1, 0, 2]
     assert len(set(find_groups(table, links, nothing + 0.1, 0.0 * links))) == 1
+
+
+@pytest.mark.slow
+def test_a_variable_with_a_memory_of_its_own_gets_no_edge_from_one_that_shares_its_action():
+    actions, x = np.random.default_rng(0).normal(size=3000), np.zeros((3002, 2))
+    for t, action in enumerate(actions, 1):
+        x[t + 1] = 0.5 * x[t, 0] + action, x[t, 1] - 0.3 * x[t - 1, 1] + action
+    data = cj.Trajectories(x[None, 1:], actions=actions[None, :, None])
+    model = cj.discover(data, KEY, cj.DiscoverConfig(updates=1000, width=24))
+    assert model.report["verdict"] == "no_interaction"
 
 
 def test_the_model_is_an_environment_and_plans_make_choices_that_avoid_the_end(model, fresh):

@@ -33,9 +33,15 @@ _TILE = 1024
 
 
 def read_inputs(run: Run, table: Table) -> Inputs:
-    choices = np.resize(run.corpus.files[0].action_choices, table.actions)
+    choices = np.resize(_count_choices(run), table.actions)
     usable = (choices <= _MOST_CHOICES) & np.isfinite(table.sources.spread[table.count :])
     return Inputs(table.sources, tuple((choices * usable).astype(int).tolist()))
+
+
+def _count_choices(run: Run) -> np.ndarray:
+    """`[A]`. A column is discrete if it is in every file, which may each show only some choices."""
+    each = np.array([data.action_choices for data in run.corpus.files], int)
+    return np.asarray(each.max(0) * each.all(0))
 
 
 def fit_joint(run: Run, table: Table) -> Factored | None:
