@@ -7,12 +7,13 @@ variables with no edge may still be bound to each other, as a distance is to its
 import numpy as np
 from scipy import sparse, spatial
 
+from causal_jax.learn.series.stepwise import unexplained
 from causal_jax.learn.series.table import Table
 
 _UNEXPLAINED = 0.002  # Of the variance of a change. More could spoil a tenth of it.
 _FARTHER = 1.25  # Times the usual distance from a fresh state to the nearest trained one.
 _BOUND = 0.2  # Of the variance that a variable's own group leaves of it.
-_MOST_SERIES, _MOST_TERMS = 128, 400
+_MOST_SERIES = 128
 _TRAINED, _FRESH = 4000, 200  # States.
 
 
@@ -40,33 +41,17 @@ def find_groups(
         for rows, most in ((table.train, _TRAINED), (table.held_out, _FRESH))
     )
     varies = np.isfinite(table.sources.spread[:count])
-    groups = [label[:count] == group for group in np.unique(label[:count][varies])]
-    for own in groups if len(groups) > 1 else ():
-        bound = (
-            count > _MOST_SERIES or _is_function(trained, own) or _is_strange(trained, fresh, own)
-        )
-        tied[:count][own] |= bound
+    label = label[:count]
+    if len(groups := np.unique(label[varies])) > 1:
+        bound = np.ones(count, bool)
+        if count <= _MOST_SERIES:
+            by_all, by_own = (unexplained(trained, x) + 1e-3 for x in (0 * label, label))
+            bound = by_all < _BOUND * by_own
+        for group in groups:
+            own = label == group
+            tied[:count][own] |= bound[own].any() or _is_strange(trained, fresh, own)
     tied[:count][~varies, varies.argmax()] = True  # A constant by itself would make only copies.
     return [int(x) for x in _components(tied)]
-
-
-def _is_function(states: np.ndarray, own: np.ndarray) -> bool:
-    """Whether one of the `own [N]` variables all but follows from others that are not its own."""
-    count, ends = len(own), np.triu_indices(len(own) + 1)
-    if len(ends[0]) > min(_MOST_TERMS, len(states) / 4):
-        ends = np.arange(count + 1), np.full(count + 1, count)  # No products.
-    values = np.insert(states, count, 1, 1)
-    x, inside = values[:, ends[0]] * values[:, ends[1]], np.append(own, True)
-    gram = x.T @ x + 1e-6 * np.eye(x.shape[1])
-
-    def left(variable: int, terms: np.ndarray) -> float:
-        terms = terms & (ends[0] != variable) & (ends[1] != variable)
-        pull = x[:, terms].T @ states[:, variable]
-        explained = pull @ np.linalg.solve(gram[terms][:, terms], pull)
-        return float(np.square(states[:, variable]).sum() - explained + 1e-3 * len(states))
-
-    within = inside[ends[0]] & inside[ends[1]]
-    return any(left(i, within | True) < _BOUND * left(i, within) for i in np.flatnonzero(own))
 
 
 def _is_strange(trained: np.ndarray, fresh: np.ndarray, own: np.ndarray) -> bool:

@@ -18,17 +18,18 @@ from causal_jax.training.regression import minimise
 
 MAX_SOURCES, _MOST_CHOICES = 128, 64
 NOTABLE = 0.1  # The slope of an edge, in deviations of the change for one of the source.
-_LEAST_SLOPE, _ABOVE_ERROR = 0.04, 8  # Where the network is precise, less than `NOTABLE` counts.
+_LEAST_SLOPE, _ABOVE_ERROR = 0.04, 15  # Where the network is precise, less than `NOTABLE` counts.
 _STEADY, _MOSTLY = (
-    0.6,
+    0.7,
     0.1,
 )  # An edge always holds if few steps fall below so much of its threshold.
-_RARE = 0.002  # The share of steps that an edge must be on in.
+_RARE, _COMMON = 0.002, 0.03  # The share of steps that an edge must be on in: with a test, or none.
 _NOISY, _SIGMAS = 0.05, 3.0  # The former is a share of the variance that the network leaves.
 _LEAST_ROWS, _SHARE = 1000, 2.0  # The latter is of the run's updates.
 _MOST_SLOPES, _MOST_WORK = 40_000_000, 1e9  # The latter is weights times updates.
 _COPIES, _JITTER = 3, 0.15  # Of the rows. f also learns from the joint network, near each.
 _WOBBLE, _AT_RANDOM = 0.4, 0.04  # The spread of the log threshold, and a share of random graphs.
+_REPEATS = 0.003  # The share of a variable's variance that the others leave, if it repeats them.
 _TILE = 1024
 
 
@@ -60,7 +61,9 @@ def fit_joint(run: Run, table: Table) -> Factored | None:
     unit = np.nan_to_num(table.sources.spread[:count], posinf=0)
     causes = Factored(
         inputs=inputs,
-        joint=sparse.fit_sparse(run, x, y, inputs.owners, _SHARE),
+        joint=sparse.fit_sparse(
+            run, x, y, inputs.owners, 2 * _SHARE, spare=_find_repeats(x, count)
+        ),
         params={},
         thresholds=np.zeros((count, count + table.actions), np.float32),
         centre=np.float32(centre * unit),
@@ -72,6 +75,14 @@ def fit_joint(run: Run, table: Table) -> Factored | None:
     for copy, first in find_duplicates(table).items():
         thresholds[[copy, first], [first, copy]] = np.inf
     return causes.replace(thresholds=thresholds)
+
+
+def _find_repeats(x: np.ndarray, count: int) -> np.ndarray:
+    """`[X]`, which of the first `count` inputs `[X, R]` all but follow from the others."""
+    left = stepwise.unexplained(
+        x[:count, :: 1 + x.shape[1] // 4000].T.astype(float), np.zeros(count)
+    )
+    return np.pad(left < _REPEATS, (0, len(x) - count))
 
 
 def standardised(causes: Factored, table: Table, held_out: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +112,7 @@ def _choose_thresholds(causes: Factored, x: np.ndarray, y: np.ndarray) -> np.nda
     size = abs(slopes)
     least = np.clip(_ABOVE_ERROR * errors.std(1, keepdims=True), _LEAST_SLOPE, NOTABLE)
     thresholds = np.where(np.quantile(size, _MOSTLY, 0) > _STEADY * least, 0, least)
-    allowed = (size > thresholds).mean(0) > _RARE
+    share = (size > thresholds).mean(0)
 
     # A network that fits noise has slopes too. A real one helps on rows that it has not seen.
     owners, ones = causes.inputs.owners, np.ones((x.shape[1], 1))
@@ -112,7 +123,8 @@ def _choose_thresholds(causes: Factored, x: np.ndarray, y: np.ndarray) -> np.nda
     moves = slopes * news[:, None]
     gains = moves * (moves + 2 * errors.T[..., None])
     helps = gains.mean(0) * len(gains) ** 0.5 > _SIGMAS * gains.std(0)
-    allowed &= helps | (np.square(errors).mean(1) < _NOISY)[:, None]
+    plain = (share > _COMMON) & (np.square(errors).mean(1) < _NOISY)[:, None]
+    allowed = (share > _RARE) & (helps | plain)
     allowed[np.diag_indices(len(y))] = False
     return np.where(allowed, thresholds, np.inf).astype(np.float32)
 

@@ -15,7 +15,7 @@ from causal_jax.training.regression import minimise
 
 RATE, BATCH = 1e-2, 256
 _BLOCKS, _CHECKED = 48, 8  # Of the rows. One block in so many is kept for choices.
-_MOST_PASSES = 300
+_MOST_PASSES = 400
 _TRIAL = 0.6  # Of the run's updates.
 _PRICE, _KNEE, _NUDGE = 0.03, 0.1, 0.1  # Of a source, which flattens beyond a slope of the knee.
 _IDLE = 0.03  # A slope.
@@ -33,12 +33,19 @@ def count_updates(run: Run, share: float, rows: int) -> int:
 
 
 def fit_sparse(
-    run: Run, x: np.ndarray, y: np.ndarray, owners: np.ndarray, share: float, binary: bool = False
+    run: Run,
+    x: np.ndarray,
+    y: np.ndarray,
+    owners: np.ndarray,
+    share: float,
+    binary: bool = False,
+    spare: np.ndarray | bool = True,
 ) -> Regression:
     """From `x [X, R]` to `y [Y, R]`, which is standardised or `binary`, in a `share` of updates.
 
     A source that merely repeats others would take part of their slopes. So a trial puts a price on
-    each source among the `owners [X]`, and those that it drops stay out if no output misses them.
+    each source among the `owners [X]`, and those that it drops stay out if they are `spare [X]`
+    and no output misses them.
     """
     checks, sources = checked_rows(x.shape[1]), np.eye(owners.max() + 1, dtype=np.float32)[owners]
     limits = np.stack([x.min(1), x.max(1)])[..., None]
@@ -66,11 +73,13 @@ def fit_sparse(
         return np.asarray(np.square(guess - y[:, checks]).mean(1))
 
     everything = np.ones(len(x), bool)
+    if not np.any(spare):
+        return fit(everything, share)
     trial, at = fit(everything, _TRIAL, _PRICE), x[:, checks]
     moved = [apply(trial, at + _NUDGE * row[:, None]) for row in np.eye(len(x), dtype=np.float32)]
     squares = np.square((np.array(moved) - np.asarray(apply(trial, at))) / _NUDGE).mean(2).sum(1)
     squares /= np.var(moved) + 1 if binary else 1
-    needed = (squares @ sources > _IDLE**2)[owners]
+    needed = (squares @ sources > _IDLE**2)[owners] | np.logical_not(spare)
     if not needed.all():
         fewer, full = (errors(fit(shown, _TRIAL)) for shown in (needed, everything))
         needed |= (fewer > _TOLERATED * full + _NEGLIGIBLE[binary]).any()

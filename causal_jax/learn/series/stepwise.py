@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 _COLLINEAR = 1e-7  # Of a column's square, that other columns must leave of it.
-_MOST_COLUMNS = 48
+_MOST_COLUMNS, _MOST_TERMS = 48, 400
 
 
 def fit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -16,6 +16,28 @@ def fit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def residual(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.asarray(y - x @ fit(x, y))
+
+
+def quadratic(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Terms `[R, T]`: 1, `x [R, C]`, and its products if few. Also the columns that each reads."""
+    count, ends = x.shape[1], np.triu_indices(x.shape[1] + 1)
+    if len(ends[0]) > min(_MOST_TERMS, len(x) / 4):
+        ends = np.arange(count + 1), np.full(count + 1, count)
+    values, reads = np.insert(x.astype(float), count, 1, 1), np.eye(count + 1, count, dtype=bool)
+    return values[:, ends[0]] * values[:, ends[1]], reads[ends[0]] | reads[ends[1]]
+
+
+def unexplained(x: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """`[C]`, the mean square that a `quadratic` in the rest of its group leaves of a column."""
+    terms, reads = quadratic(x)
+    gram, pulls, left = terms.T @ terms + 1e-6 * np.eye(len(reads)), terms.T @ x, []
+    for i, group in enumerate(groups):
+        used = ~reads[:, i] & ~reads[:, groups != group].any(1)
+        left.append(
+            x[:, i] @ x[:, i]
+            - pulls[used, i] @ np.linalg.solve(gram[used][:, used], pulls[used, i])
+        )
+    return np.array(left) / len(x)
 
 
 def stepwise(
