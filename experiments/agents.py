@@ -38,13 +38,17 @@ class RolloutBuffer(CausalReplayBuffer):
         real = self.read(np.arange(self.size()), np.zeros(self.size(), int))
         changes = (real.next_state - real.state).reshape(self.size(), -1)
         x, y = self._inputs(real), np.column_stack([changes, real.reward])
-        self.mlp = fit_mlp(x, y, np.random.default_rng(0), width=128, updates=5000)
+        fresh, rng = np.arange(len(x)) % 10 == 0, np.random.default_rng(0)
+        self.varies, validation = np.ptp(y, 0) > 0, (x[fresh], y[fresh])
+        self.mlp = fit_mlp(
+            x[~fresh], y[~fresh], rng, width=128, updates=3000, validation=validation
+        )
         self.proposes = True
 
     def propose(self) -> Transitions:
         real = self.draw(1024)
         new = real._replace(action=np.roll(real.action, 1, 0))
-        guess = np.asarray(self.mlp(self._inputs(new)))
+        guess = np.asarray(self.mlp(self._inputs(new))) * self.varies
         after, reward = new.state + guess[:, :-1].reshape(new.state.shape), guess[:, -1]
         if self.reward:
             reward = np.asarray(jax.jit(jax.vmap(self.reward))(new.state, new.action, after))

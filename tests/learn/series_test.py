@@ -121,9 +121,9 @@ def test_a_link_that_is_on_in_stretches_is_followed():
 
 def test_each_column_of_the_action_is_a_cause_and_the_reward_has_parents():
     rng = np.random.default_rng(0)
-    actions, x = rng.uniform(-1, 1, (40, 30, 2)), np.zeros((40, 31, 2))
+    actions, x = rng.uniform(-1, 1, (36, 30, 2)), np.zeros((36, 31, 2))
     for t in range(30):
-        x[:, t + 1] = 0.8 * x[:, t] + actions[:, t, ::-1] + 0.01 * rng.normal(size=(40, 2))
+        x[:, t + 1] = 0.8 * x[:, t] + actions[:, t, ::-1] + 0.01 * rng.normal(size=(36, 2))
     data = cj.Trajectories(x, actions=actions, rewards=-(x[:, :-1, 0] ** 2))
     model = cj.discover(data, KEY, CONFIG)
     found = model.predict(data)
