@@ -1,0 +1,188 @@
+"""What is kept of a source model, and whether to start from it at all, by held-out score."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+
+from causal_jax.analysis.company import Estimate, HeldOut, within_reach
+from causal_jax.analysis.selection import ENOUGH_OBJECTS, pool_tests, select
+from causal_jax.analysis.verdict import Evidence, examine
+from causal_jax.learn import conversion
+from causal_jax.learn.run import Fit, Run
+from causal_jax.learn.table import Table
+from causal_jax.learn.transfer import carry
+from causal_jax.model import inference
+from causal_jax.model.causes import MAX_LOGIT, Causes
+from causal_jax.model.encoding import Batch
+from causal_jax.model.gated import Gated
+from causal_jax.model.model import Model
+from causal_jax.training.layers import Params
+
+_NAMES = {"parents": "pairs", "walls": "walls", "own": "own_motion", "action": "action"}
+_MODULES = {"Context_0": "parents", "always": "own"}  # Those not named after their kind of slot.
+_PARTS = {"graph": "when", "dynamics": "effect"}
+_SIGMAS = 1.0
+_LEAST_GAIN = 0.002  # In nats for each object and step.
+
+Report = dict[str, object]
+
+
+class _Trial(NamedTuple):
+    """Weights that were trained further, those that they started from, and data new to both."""
+
+    evidence: Evidence
+    start: Params
+
+
+def afresh(reason: str) -> Report:
+    """The report of a run that kept nothing of its source."""
+    return {"used": False, "explanation": f"Started afresh: {reason}.", "mechanisms": {}}
+
+
+def transfer(run: Run, source: Model, fresh: Evidence | None) -> tuple[Evidence | None, Report]:
+    """The evidence of `source` carried to the data, or `fresh` if that is no worse, and a report."""
+    if reason := _obstacle(run, source):
+        return fresh, afresh(reason)
+    # With randomness of its own, a source that is not used changes nothing.
+    run = dataclasses.replace(run, rng=run.rng.spawn(1)[0], observe=None)
+    trials = _try(run, source)
+    if fresh is None or not trials:
+        return fresh, afresh("too few transitions are held out to judge the source by")
+    fit, mechanisms = _keep_shared(source, trials)
+
+    def test(run: Run, fit: Fit) -> Evidence | None:
+        evidence = examine(run, fit)
+        return pool_tests(evidence, trials[1].evidence) if evidence and trials[1:] else evidence
+
+    _, carried = select(run, fit, test)
+    if DEBUG: print('sig', [round(t.evidence.company.sigmas,1) for t in trials], carried.company.sigmas, type(carried.fit.model.causes), carried.error, carried.error_alone, 'fresh', fresh.company.sigmas, type(fresh.fit.model.causes), fresh.error, fresh.error_alone); LAST[:] = [fit, trials, carried, fresh]
+    if not carried or not carried.interacts or not isinstance(carried.fit.model.causes, Gated):
+        return fresh, afresh("the source's edges do not pass the verdict's test on this data")
+    gain = _gain_over(fresh, carried)
+    figures = {"gain_over_fresh": gain._asdict()}
+    if fresh.interacts and gain.value <= 0:
+        return fresh, afresh("a fresh model predicts held-out steps better") | figures
+    return carried, {
+        "used": True,
+        "explanation": _explain(mechanisms),
+        "mechanisms": mechanisms,
+        **figures,
+    }
+
+DEBUG=True; LAST=[]
+
+def _obstacle(run: Run, source: Model) -> str | None:
+    """Why nothing of `source` can be carried, if that is so."""
+    if not isinstance(source.causes, Gated):
+        return "only gated causes are carried, and the source has none"
+    assert source.config is not None
+    shape, axes = source.causes.networks.shape, len(run.corpus.schema.layout.position)
+    if source.causes.networks != run.parts.networks(shape, source.config.width):
+        return "the source has other networks than the default ones"
+    if not source.has_edges:
+        return "the source has no edges"
+    if shape.axes != axes:
+        return f"positions have {shape.axes} axes in the source, and {axes} in this data"
+    return None
+
+
+def _try(run: Run, source: Model) -> list[_Trial]:
+    """A trial on the held-out data and, if that is small, another on half of the training data."""
+    trials = []
+    for corpus in (run.corpus, run.corpus.halved()):
+        part = dataclasses.replace(run, corpus=corpus)
+        fit, start = carry(part, source)
+        if not (evidence := examine(part, fit)):
+            break
+        trials.append(_Trial(evidence, start))
+        if len(evidence.held_out.rows) > ENOUGH_OBJECTS:
+            break
+    return trials
+
+
+def _keep_shared(source: Model, trials: Sequence[_Trial]) -> tuple[Fit, dict[str, Report]]:
+    """Puts the source's weights back, part by part, unless held-out data then fits worse."""
+    fit = trials[0].evidence.fit
+    shared, kept = conversion.shared_kinds(source, fit.model), set[tuple[str, str]]()
+    best, mechanisms = _fits(trials, kept), dict[str, Report]()
+    for kind in conversion.kinds(fit.model.schema):
+        gains, changed = {}, []
+        for network, part in _PARTS.items() if kind in shared else ():
+            fits = _fits(trials, kept | {(network, kind)})
+            gain = _pooled_mean(trials, [a - b for a, b in zip(best, fits, strict=True)])
+            gains[part] = gain._asdict()
+            if gain.sigmas > _SIGMAS and gain.value > _LEAST_GAIN:
+                changed.append(part)
+            else:
+                kept, best = kept | {(network, kind)}, fits
+        if kind == "parents" and "outlines" in trials[0].start["graph"]:
+            changed.append("outlines")
+        status = "new" if kind not in shared else "changed" if changed else "kept"
+        mechanisms[_NAMES[kind]] = {"status": status, "changed": changed, "gains": gains}
+    return fit._replace(model=fit.model.replace(causes=_restore(trials[0], kept))), mechanisms
+
+
+def _restore(trial: _Trial, kept: set[tuple[str, str]]) -> Gated:
+    """The trial's causes, with the source's weights for each (network, kind of slot) in `kept`."""
+    causes = trial.evidence.held_out.causes
+    assert isinstance(causes, Gated)
+    weights = traverse_util.flatten_dict(causes.params)
+    for path, start in traverse_util.flatten_dict(trial.start).items():
+        kind = "parents" if path[1] == "outlines" else _MODULES.get(path[2], path[2])
+        if (path[0], kind) in kept:
+            weights[path] = start
+    return causes.replace(params=traverse_util.unflatten_dict(weights))
+
+
+def _fits(trials: Sequence[_Trial], kept: set[tuple[str, str]]) -> list[np.ndarray]:
+    """For each trial, `_log_likelihood` of its held-out rows."""
+    tests = [(trial.evidence.held_out, _restore(trial, kept)) for trial in trials]
+    return [x.table.map(functools.partial(_log_likelihood, causes), x.rows) for x, causes in tests]
+
+
+@jax.jit
+def _log_likelihood(gated: Gated, batch: Batch) -> jax.Array:
+    """`[B]`, of the change together with its likeliest causes, so that noise is judged too."""
+    causes = gated(batch)
+    assert isinstance(causes, Causes)
+    active, _ = causes.infer(batch.change)
+    mean, variance = inference.total(causes.base, causes.effects, active)
+    logits = jnp.clip(jnp.where(active, causes.logits, -causes.logits), -MAX_LOGIT, MAX_LOGIT)
+    prior = jnp.where(causes.valid, jax.nn.log_sigmoid(logits), 0).sum(0)
+    return prior + inference.log_likelihood(batch.change[:, None] - mean, variance)[0]
+
+
+def _pooled_mean(trials: Sequence[_Trial], values: Sequence[np.ndarray]) -> Estimate:
+    """Over the rows of all trials."""
+    means = np.array([t.evidence.held_out.mean(x) for t, x in zip(trials, values, strict=True)])
+    value, error = means.T * [len(x) for x in values] / sum(map(len, values))
+    return Estimate(float(value.sum()), float(np.linalg.norm(error)))
+
+
+def _gain_over(fresh: Evidence, carried: Evidence) -> Estimate:
+    """How much better `carried` forecasts the rows of `fresh`, in nats a number."""
+    model, theirs = carried.fit.model, fresh.held_out
+    corpus, count = theirs.corpus, carried.held_out.table.candidates
+    sample = corpus.read(model.schema, theirs.table.frames, count, corpus.held_out)
+    table = within_reach(model, Table.encode(sample, model.schema, model.encoding))
+    scales = [x.encoding.scale[list(x.schema.layout.order)] for x in (model, theirs.model)]
+    errors = HeldOut(model, corpus, table).errors(carried.held_out.causes, table)
+    errors = errors * scales[0] / np.where(scales[1], scales[1], np.inf)
+    before, after = (np.log1p(np.square(x).mean(1)) for x in (fresh.errors, errors))
+    return theirs.mean(0.5 * (before - after))
+
+
+def _explain(mechanisms: Mapping[str, Report]) -> str:
+    groups: dict[object, list[str]] = {"kept": [], "changed": [], "new": []}
+    for name, found in mechanisms.items():
+        parts = found["changed"]
+        assert isinstance(parts, list)
+        groups[found["status"]].append(name.replace("_", " ") + f" ({', '.join(parts)})" * bool(parts))
+    listed = [f"{str(status).title()}: {', '.join(x)}." for status, x in groups.items() if x]
+    return " ".join(["Started from the source model.", *listed])
