@@ -22,13 +22,16 @@ from causal_jax.model.causes import MAX_LOGIT, Causes
 from causal_jax.model.encoding import Batch
 from causal_jax.model.gated import Gated
 from causal_jax.model.model import Model
+from causal_jax.training.identity import fingerprint
 from causal_jax.training.layers import Params
+from causal_jax.training.loop import DivergedError
 
 _NAMES = {"parents": "pairs", "walls": "walls", "own": "own_motion", "action": "action"}
-_MODULES = {"Context_0": "parents", "always": "own"}  # Those not named after their kind of slot.
-_PARTS = {"graph": "when", "dynamics": "effect"}
-_SIGMAS = 1.0
-_LEAST_GAIN = 0.002  # In nats for each object and step.
+# The standard errors by which a part must gain to count as changed. Further training mostly harms
+# a g that was right, so less is needed there.
+_SIGMAS = {"when": 1.0, "effect": 2.0, "outlines": 1.0}
+_TOLERANCE = 0.15  # Of an effect's size. What is right to within that has not changed.
+_LEAST_GAIN = 0.03  # In nats, for each object-step in which something happens.
 
 Report = dict[str, object]
 
@@ -40,19 +43,31 @@ class _Trial(NamedTuple):
     start: Params
 
 
+def identify(source: Model | None) -> str:
+    """What a checkpoint knows its source by. It is the same before and after saving."""
+    if source is None:
+        return "None"
+    numbers = [np.asarray(leaf, float) for leaf in jax.tree.leaves(source)]
+    names = source.schema.feature_names, source.schema.type_names
+    return fingerprint((numbers, names, source.has_edges))
+
+
 def afresh(reason: str) -> Report:
     """The report of a run that kept nothing of its source."""
     return {"used": False, "explanation": f"Started afresh: {reason}.", "mechanisms": {}}
 
 
 def transfer(run: Run, source: Model, fresh: Evidence | None) -> tuple[Evidence | None, Report]:
-    """The evidence of `source` carried to the data, or `fresh` if that is no worse, and a report."""
+    """The evidence of `source` on the data, or `fresh` if that is no worse, and a report."""
     if reason := _obstacle(run, source):
         return fresh, afresh(reason)
     # With randomness of its own, a source that is not used changes nothing.
     run = dataclasses.replace(run, rng=run.rng.spawn(1)[0], observe=None)
-    trials = _try(run, source)
-    if fresh is None or not trials:
+    try:
+        trials = _try(run, source) if fresh else []
+    except DivergedError:
+        return fresh, afresh("training from the source's weights diverged")
+    if not fresh or not trials:
         return fresh, afresh("too few transitions are held out to judge the source by")
     fit, mechanisms = _keep_shared(source, trials)
 
@@ -60,8 +75,9 @@ def transfer(run: Run, source: Model, fresh: Evidence | None) -> tuple[Evidence 
         evidence = examine(run, fit)
         return pool_tests(evidence, trials[1].evidence) if evidence and trials[1:] else evidence
 
-    _, carried = select(run, fit, test)
-    if DEBUG: print('sig', [round(t.evidence.company.sigmas,1) for t in trials], carried.company.sigmas, type(carried.fit.model.causes), carried.error, carried.error_alone, 'fresh', fresh.company.sigmas, type(fresh.fit.model.causes), fresh.error, fresh.error_alone); LAST[:] = [fit, trials, carried, fresh]
+    carried = test(run, fit)
+    if carried and carried.interacts:
+        _, carried = select(run, fit, test)
     if not carried or not carried.interacts or not isinstance(carried.fit.model.causes, Gated):
         return fresh, afresh("the source's edges do not pass the verdict's test on this data")
     gain = _gain_over(fresh, carried)
@@ -72,10 +88,10 @@ def transfer(run: Run, source: Model, fresh: Evidence | None) -> tuple[Evidence 
         "used": True,
         "explanation": _explain(mechanisms),
         "mechanisms": mechanisms,
+        "length_ratio": carried.fit.model.encoding.length / source.encoding.length,
         **figures,
     }
 
-DEBUG=True; LAST=[]
 
 def _obstacle(run: Run, source: Model) -> str | None:
     """Why nothing of `source` can be carried, if that is so."""
@@ -97,10 +113,11 @@ def _try(run: Run, source: Model) -> list[_Trial]:
     trials = []
     for corpus in (run.corpus, run.corpus.halved()):
         part = dataclasses.replace(run, corpus=corpus)
-        fit, start = carry(part, source)
-        if not (evidence := examine(part, fit)):
+        carried = carry(part, source)
+        evidence = carried and examine(part, carried.fit)
+        if not carried or not evidence:
             break
-        trials.append(_Trial(evidence, start))
+        trials.append(_Trial(evidence, carried.start))
         if len(evidence.held_out.rows) > ENOUGH_OBJECTS:
             break
     return trials
@@ -110,34 +127,41 @@ def _keep_shared(source: Model, trials: Sequence[_Trial]) -> tuple[Fit, dict[str
     """Puts the source's weights back, part by part, unless held-out data then fits worse."""
     fit = trials[0].evidence.fit
     shared, kept = conversion.shared_kinds(source, fit.model), set[tuple[str, str]]()
+    owners = set(map(_owner, traverse_util.flatten_dict(fit.alone.params)))
+    held_out = trials[0].evidence.held_out
+    eventful = np.square(held_out.table.change[held_out.rows]).sum(1).clip(max=1).mean()
     best, mechanisms = _fits(trials, kept), dict[str, Report]()
     for kind in conversion.kinds(fit.model.schema):
         gains, changed = {}, []
-        for network, part in _PARTS.items() if kind in shared else ():
-            fits = _fits(trials, kept | {(network, kind)})
+        for part in (part for part in _SIGMAS if (kind, part) in owners and kind in shared):
+            fits = _fits(trials, kept | {(kind, part)})
             gain = _pooled_mean(trials, [a - b for a, b in zip(best, fits, strict=True)])
             gains[part] = gain._asdict()
-            if gain.sigmas > _SIGMAS and gain.value > _LEAST_GAIN:
+            if gain.sigmas > _SIGMAS[part] and gain.value > _LEAST_GAIN * eventful:
                 changed.append(part)
             else:
-                kept, best = kept | {(network, kind)}, fits
-        if kind == "parents" and "outlines" in trials[0].start["graph"]:
-            changed.append("outlines")
+                kept, best = kept | {(kind, part)}, fits
         status = "new" if kind not in shared else "changed" if changed else "kept"
         mechanisms[_NAMES[kind]] = {"status": status, "changed": changed, "gains": gains}
     return fit._replace(model=fit.model.replace(causes=_restore(trials[0], kept))), mechanisms
 
 
 def _restore(trial: _Trial, kept: set[tuple[str, str]]) -> Gated:
-    """The trial's causes, with the source's weights for each (network, kind of slot) in `kept`."""
+    """The trial's causes, with the source's weights for each (kind of slot, part) in `kept`."""
     causes = trial.evidence.held_out.causes
     assert isinstance(causes, Gated)
-    weights = traverse_util.flatten_dict(causes.params)
-    for path, start in traverse_util.flatten_dict(trial.start).items():
-        kind = "parents" if path[1] == "outlines" else _MODULES.get(path[2], path[2])
-        if (path[0], kind) in kept:
-            weights[path] = start
-    return causes.replace(params=traverse_util.unflatten_dict(weights))
+    start, tuned = map(traverse_util.flatten_dict, (trial.start, causes.params))
+    weights = {path: x for path, x in tuned.items() if _owner(path) not in kept}
+    return causes.replace(params=traverse_util.unflatten_dict(start | weights))
+
+
+def _owner(path: tuple[str, ...]) -> tuple[str, str]:
+    """The kind of slot that the weight at `path` serves, and which part of it that is."""
+    network, collection, module = path[:3]
+    if collection == "outlines":
+        return "parents", "outlines"
+    kind = {"Context_0": "parents", "always": "own"}.get(module, module)
+    return kind, "when" if network == "graph" else "effect"
 
 
 def _fits(trials: Sequence[_Trial], kept: set[tuple[str, str]]) -> list[np.ndarray]:
@@ -151,6 +175,9 @@ def _log_likelihood(gated: Gated, batch: Batch) -> jax.Array:
     """`[B]`, of the change together with its likeliest causes, so that noise is judged too."""
     causes = gated(batch)
     assert isinstance(causes, Causes)
+    mean, variance = causes.effects
+    slack = _TOLERANCE**2 * jnp.square(mean).mean(0)
+    causes = causes._replace(effects=causes.effects._replace(variance=variance + slack))
     active, _ = causes.infer(batch.change)
     mean, variance = inference.total(causes.base, causes.effects, active)
     logits = jnp.clip(jnp.where(active, causes.logits, -causes.logits), -MAX_LOGIT, MAX_LOGIT)
@@ -183,6 +210,8 @@ def _explain(mechanisms: Mapping[str, Report]) -> str:
     for name, found in mechanisms.items():
         parts = found["changed"]
         assert isinstance(parts, list)
-        groups[found["status"]].append(name.replace("_", " ") + f" ({', '.join(parts)})" * bool(parts))
+        groups[found["status"]].append(
+            name.replace("_", " ") + f" ({', '.join(parts)})" * bool(parts)
+        )
     listed = [f"{str(status).title()}: {', '.join(x)}." for status, x in groups.items() if x]
     return " ".join(["Started from the source model.", *listed])

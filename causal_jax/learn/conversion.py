@@ -125,7 +125,9 @@ def _match_inputs(
         )
 
     ours, theirs = (
-        jax.device_get(_inputs(batch.replace(own=a, senders=b), network_shape(x.schema, x.encoding)))
+        jax.device_get(
+            _inputs(batch.replace(own=a, senders=b), network_shape(x.schema, x.encoding))
+        )
         for x, a, b in ((target, own, senders), (source, as_source(own), as_source(senders)))
     )
 
@@ -172,20 +174,23 @@ def _fold_outputs(layer: Params, heads: int, source: Model, target: Model) -> Pa
     A change of motion keeps its size in typical displacements, and any other in its own spread.
     """
     theirs, ours = (network_shape(x.schema, x.encoding) for x in (source, target))
-    weights = np.hstack([layer["kernel"], layer["bias"]]).reshape(-1, heads * (layer["kernel"].shape[1] + 1))
+    weights = np.hstack([layer["kernel"], layer["bias"]])
+    weights = weights.reshape(-1, heads, weights.shape[1])
     mean, spread, turned = np.split(weights, [theirs.changes, 2 * theirs.changes])
     # A velocity that the source lacked changes as its displacement did.
     vectors = np.minimum(np.arange(ours.vectors), theirs.vectors - 1)
     gains = _motion_scales(source)[vectors] / _motion_scales(target)
-    others = dict(zip(_other_features(source.schema), range(theirs.changes)[theirs.vectors * theirs.axes :], strict=True))
+    first = theirs.vectors * theirs.axes
+    others = {name: first + i for i, name in enumerate(_other_features(source.schema))}
     rows = (vectors[:, None] * ours.axes + np.arange(ours.axes)).ravel().tolist()
     rows += [others.get(name, -1) for name in _other_features(target.schema)]
     gain = np.pad(gains.repeat(ours.axes), (0, len(target.schema.layout.other)), constant_values=1)
-    mean, spread = (np.pad(x, ((0, 1), (0, 0)))[rows] for x in (mean, spread))
-    spread.reshape(len(rows), heads, -1)[..., -1] += np.log(gain)[:, None]
-    parts = np.split(turned, max(1, theirs.vectors))
-    weights = np.vstack([mean * gain[:, None], spread, *(parts[v] * g for v, g in zip(vectors, gains, strict=True))])
-    weights = weights.reshape(-1, layer["kernel"].shape[1] + 1)
+    # A feature that the source lacked takes the added row of zeros.
+    mean, spread = (np.pad(x, ((0, 1), (0, 0), (0, 0)))[rows] for x in (mean, spread))
+    spread[..., -1] += np.log(gain)[:, None]
+    blocks = np.split(turned, max(1, theirs.vectors))
+    turns = [size * blocks[vector] for vector, size in zip(vectors, gains, strict=True)]
+    weights = np.vstack([mean * gain[:, None, None], spread, *turns]).reshape(-1, mean.shape[2])
     return {"kernel": weights[:, :-1], "bias": weights[:, -1:]}
 
 

@@ -15,11 +15,11 @@ import numpy as np
 from scipy import optimize
 
 from causal_jax.learn import conversion, sampling, scaling
-from causal_jax.learn.gated import Learner, Rates
-from causal_jax.learn.objectives import FIXED_PRIOR, WARM_START
+from causal_jax.learn.gated import Learner, Rates, count_chunks
+from causal_jax.learn.objectives import FIXED_PRIOR
 from causal_jax.learn.run import Fit, Run
 from causal_jax.learn.table import Table
-from causal_jax.model.encoding import Batch, Encoding, Nodes
+from causal_jax.model.encoding import Batch, Encoding, Nodes, Shape
 from causal_jax.model.gated import Gated, Networks
 from causal_jax.model.model import Model
 from causal_jax.training.layers import Array, Params, dot, length
@@ -28,10 +28,21 @@ from causal_jax.training.loop import TrainState
 
 _SEARCHED_OBJECTS, _SEARCHED_SENDERS = 2000, 2
 _MOST_ZOOM, _ZOOM_STEPS = 20.0, (0.04, 0.004, 0.0005)  # Steps of its logarithm, coarse to fine.
-_OUTLINE_RANGES = (-0.5, 0.5), (-0.3, 0.6)  # Of the distance at which edges occur. Below 0 is round.
-_OUTLINE_TRIALS, _GENERATIONS = 32, 30
-_LEAST_OUTLINE_GAIN = 1.05
-_UPDATES, _RATE = 0.5, 0.5  # Of those of a fresh model.
+# Of growth and of flat sides, in the distance at which edges occur. Below zero, a side is round.
+_OUTLINE_RANGES = (-0.5, 0.5), (-0.3, 0.6)
+_POPULATION, _GENERATIONS = 32, 30
+_LEAST_GAIN = 1.05  # In agreement, for which outlines change or a wall moves.
+_NEAR = 3  # Times the distance at which edges occur. No outline reaches further.
+_WALL_SHIFTS = np.linspace(-6, 6, 121)  # In typical displacements.
+# Of a fresh model's rate. At more, a few contacts blur the border that g learned from thousands.
+_GRAPH_RATE, _RATE = 0.1, 0.5
+
+
+class _Scales(NamedTuple):
+    """What encoded lengths and velocities are multiplied by, to look like the source's."""
+
+    length: float
+    speed: float
 
 
 class Carried(NamedTuple):
@@ -46,49 +57,40 @@ class Carried(NamedTuple):
     start: Params
 
 
-def carry(run: Run, source: Model) -> Carried:
-    """Fits gated causes, from those of `source`. Both have the same number of axes."""
+def carry(run: Run, source: Model) -> Carried | None:
+    """Fits gated causes, from those of `source`. None if there is no step to train on."""
     assert isinstance(source.causes, Gated) and source.config is not None
-    config = dataclasses.replace(run.config, width=source.config.width)
+    run = dataclasses.replace(
+        run, config=dataclasses.replace(run.config, width=source.config.width)
+    )
     corpus, schema = run.corpus, run.corpus.schema
     count = min(_SEARCHED_SENDERS, corpus.crowd - 1)
     sample = corpus.read(schema, corpus.draw(schema, count, run.rng), count)
+    if not sample.recorded[:, 0].any():
+        return None
     encoding = scaling.fit_encoding(sample, schema)
     table = Table.encode(sample, schema, encoding)
-    networks = run.parts.networks(scaling.network_shape(schema, encoding), config.width)
+    networks = run.parts.networks(scaling.network_shape(schema, encoding), run.config.width)
     batch = table.batch(np.zeros(1, int))
     causes = Gated(networks.init(run.rng, batch), networks, count)
-    model = Model(schema, encoding, source.support, causes)
-    start = conversion.convert_weights(source, model, batch)
+    model, outlines = Model(schema, encoding, source.support, causes), None
     if networks.shape.axes:
-        scaled, outlines = _search(run, source, model, start, table)
-        start = conversion.convert_weights(source, model.replace(encoding=scaled), batch)
-        start = {**start, "graph": {**start["graph"], **outlines}}
-        encoding = scaled
-    is_new = conversion.kinds(schema) != conversion.shared_kinds(source, model)
-    learner = _Continued(
-        encoding=encoding,
-        params=start,
-        candidates=source.causes.candidates,
-        begins=0.0 if is_new else WARM_START,
-    )
-    shorter = dataclasses.replace(config, updates=max(1, round(_UPDATES * config.updates)))
-    fit = learner(dataclasses.replace(run, config=shorter))
-    return Carried(fit._replace(model=fit.model.replace(config=config)), start)
+        model, outlines = _search(run, source, model, table)
+    learner = _Rescaled(encoding=model.encoding, candidates=source.causes.candidates)
+    if conversion.kinds(schema) != conversion.shared_kinds(source, model):
+        # A new kind of cause needs the staged start, which would undo the source's.
+        model = learner(run).model
+    start = conversion.convert_weights(source, model, batch)
+    params = _with_outlines(start, outlines) if outlines else start
+    return Carried(_Continued(**vars(learner), params=params)(run), start)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Continued(Learner):
-    """The usual stages from given scales and weights, entered where a share `begins` is done.
-
-    Only a new kind of cause needs the warm start. Without it g waits until f fits the new data,
-    since g learns from what f explains.
-    """
+class _Rescaled(Learner):
+    """The usual stages, with a given encoding and at first the source's number of candidates."""
 
     encoding: Encoding
-    params: Params
     candidates: int
-    begins: float
 
     def first_candidates(self, run: Run) -> int:
         usual = super().first_candidates(run)
@@ -97,6 +99,19 @@ class _Continued(Learner):
 
     def rescale(self, run: Run, encoding: Encoding) -> Encoding:
         return self.encoding
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Continued(_Rescaled):
+    """From given weights, with half of the updates and without the staged start of EM."""
+
+    params: Params
+
+    def train(self, run: Run, model: Model, table: Table) -> tuple[TrainState, Table, int]:
+        config = dataclasses.replace(run.config, updates=-(-run.config.updates // 2))
+        shorter = dataclasses.replace(run, config=config)
+        run.log.expect(sum(count_chunks(shorter)[:-1]) - sum(count_chunks(run)[:-1]))
+        return super().train(shorter, model, table)
 
     def start(self, run: Run, networks: Networks, table: Table) -> TrainState:
         return self.trainer(run, networks).init(self.params)
@@ -113,86 +128,116 @@ class _Continued(Learner):
         shown: Model | None = None,
     ) -> TrainState:
         assert isinstance(rates, np.ndarray)
-        done = self.begins + (1 - self.begins) * done
-        waits = (done < FIXED_PRIOR) & (self.begins > 0)
-        each = {"graph": _RATE * rates * ~waits, "dynamics": _RATE * rates}
+        done = FIXED_PRIOR + (1 - FIXED_PRIOR) * done
+        each = {"graph": _GRAPH_RATE * rates, "dynamics": _RATE * rates}
         return super().stage(run, networks, state, table, priority, done, each, shown)
 
 
-def _search(
-    run: Run, source: Model, model: Model, params: Params, table: Table
-) -> tuple[Encoding, dict[str, Params]]:
-    """The encoding under which `params` agree best with the data, and any outlines that help."""
+def _search(run: Run, source: Model, model: Model, table: Table) -> tuple[Model, Params | None]:
+    """`model` with the scales and walls at which the source fits best, and any outlines."""
     assert isinstance(model.causes, Gated)
     encoding, networks = model.encoding, model.causes.networks
+    params = conversion.convert_weights(source, model, table.batch(np.zeros(1, int)))
     distance = np.linalg.norm(table.offsets(np.arange(len(table.senders)))[:, 0], axis=-1)
-    inherited = params["graph"].get("outlines")
-    types = conversion.decoding(model)[conversion.type_columns(model.schema)]
-    types = types if len(types) else np.eye(types.shape[1])[-1:]
-    first = np.hstack([inherited["kernel"], inherited["bias"]]) if inherited else 0 * types[[0, 0]]
+    plain = {
+        "kernel": np.zeros((2, table.nodes.attributes.shape[1]), np.float32),
+        "bias": np.zeros((2, 1), np.float32),
+    }
+    params = jax.device_put(_with_outlines(params, params["graph"].get("outlines", plain)))
+    batch = _draw(table, distance, table.usable, run.rng)
 
-    def outlined(added: np.ndarray) -> dict[str, Params]:
-        """With `added [2, types]`."""
-        matrix = (first + added @ types).astype(np.float32)
-        return {"outlines": {"kernel": matrix[:, :-1], "bias": matrix[:, -1:]}}
-
-    def judge(wanted: np.ndarray) -> Callable[[float, float, np.ndarray], tuple[float, float]]:
-        batch, weights = jax.device_put((_draw(table, distance, wanted, run.rng), params))
-
-        def agreement(zoom: float, pace: float, added: np.ndarray) -> tuple[float, float]:
-            ours = {**weights, "graph": {**weights["graph"], **outlined(added)}}
-            found = _agreement(networks, ours, batch, np.float32(zoom), np.float32(pace))
-            return tuple(np.asarray(found).tolist())
-
-        return agreement
-
-    agreement, plain = judge(table.usable), np.zeros((2, len(types)))
     # Speeds either keep their ratio to sizes, or are made as large as those in the source.
-    similar = encoding.stride / encoding.length * source.encoding.length / source.encoding.stride
-    paces: list[Callable[[float], float]] = [lambda zoom: similar * zoom, lambda zoom: 1.0]
-    found = [_scan(lambda zoom: agreement(zoom, pace(zoom), plain)[0]) for pace in paces]  # noqa: B023
-    best = int(np.argmax([score for score, _ in found]))
-    zoom = found[best][1]
-    pace = paces[best](zoom)
+    similar = float(
+        encoding.stride / encoding.length * source.encoding.length / source.encoding.stride
+    )
+    score = functools.partial(_agreement, networks, params, batch)
+    _, scales = max(
+        _scan(score, lambda zoom: _Scales(zoom, similar * zoom)),
+        _scan(score, lambda zoom: _Scales(zoom, 1.0)),
+    )
     linear = encoding.linear.copy()
-    linear[: networks.shape.axes] /= pace
-    scaled = encoding.replace(
-        length=encoding.length / zoom, stride=encoding.stride / pace, linear=linear
+    linear[: networks.shape.axes] /= scales.speed
+    encoding = encoding.replace(
+        length=encoding.length / scales.length, stride=encoding.stride / scales.speed, linear=linear
     )
+    if "walls" in conversion.shared_kinds(source, model):
+        batch = _draw(table, np.asarray(table.nodes.gap).min(1), table.usable, run.rng)
+        shifts = _fit_walls(networks, params, batch, scales.speed) * model.schema.space.walled
+        moves = encoding.stride * shifts * [[1], [-1]]
+        if (np.diff(encoding.extent + moves, axis=0) > 0).all():
+            encoding = encoding.replace(extent=(encoding.extent + moves).astype(np.float32))
+    contact, outlines = float(score(scales)[1]), None
+    near = table.usable & (distance * scales.length < _NEAR * contact)
+    if near.any():
+        batch = _draw(table, distance, near, run.rng)
+        outlines = _fit_outlines(model, params, batch, scales, contact, run.rng)
+    return model.replace(encoding=encoding), outlines
 
-    contact = agreement(zoom, pace, plain)[1]
-    near = table.usable & (distance * zoom < 3 * contact)
-    if not near.any():
-        return scaled, {}
-    agreement = judge(near)
 
-    def outline(x: np.ndarray) -> np.ndarray:
-        return contact * np.maximum(x.reshape(plain.shape), [[-np.inf], [0]])
-
-    result = optimize.differential_evolution(
-        lambda x: -agreement(zoom, pace, outline(x))[0],
-        np.repeat(_OUTLINE_RANGES, len(types), 0),
-        x0=plain.ravel(),
-        popsize=-(-_OUTLINE_TRIALS // plain.size),
-        maxiter=_GENERATIONS,
-        tol=1e-3,
-        polish=False,
-        rng=run.rng,
-    )
-    helps = -result.fun > _LEAST_OUTLINE_GAIN * abs(agreement(zoom, pace, plain)[0])
-    if DEBUG: print('search', found, 'len', scaled.length, 'contact', contact*scaled.length, 'plain', agreement(zoom, pace, plain)[0], -result.fun, result.nfev, (outline(result.x)*scaled.length).round(3).tolist())
-    return scaled, outlined(outline(result.x)) if helps else {}
-
-DEBUG = True
-
-def _scan(score: Callable[[float], float]) -> tuple[float, float]:
-    """The best score, and the zoom that has it. Its peak is as narrow as a step is short."""
+def _scan(
+    score: Callable[[_Scales], tuple[jax.Array, jax.Array]], scales: Callable[[float], _Scales]
+) -> tuple[float, _Scales]:
+    """The best score along a line of scales. Its peak is as narrow as a step is short."""
     centre, reach = 0.0, np.log(_MOST_ZOOM)
     for step in _ZOOM_STEPS:
         grid = centre + np.arange(-reach, reach + step / 2, step)
-        scores = [score(zoom) for zoom in np.exp(grid)]
+        scores = [float(score(scales(zoom))[0]) for zoom in np.exp(grid).tolist()]
         centre, reach = grid[np.argmax(scores)], step
-    return max(scores), float(np.exp(centre))
+    return max(scores), scales(float(np.exp(centre)))
+
+
+def _fit_walls(networks: Networks, params: Params, batch: Batch, speed: float) -> np.ndarray:
+    """`[2, P]`, how far inside the range of positions each wall stands, in typical displacements.
+
+    Objects sink into soft walls, and in a short recording may never quite reach hard ones.
+    """
+    score = functools.partial(_wall_agreement, networks, params, batch, speed)
+    scores = np.array([score(shift) for shift in _WALL_SHIFTS.tolist()])
+    helps = scores.max(0) > _LEAST_GAIN * np.asarray(score(0.0))
+    return _WALL_SHIFTS[scores.argmax(0)] * helps
+
+
+def _fit_outlines(
+    model: Model,
+    params: Params,
+    batch: Batch,
+    scales: _Scales,
+    contact: float,
+    rng: np.random.Generator,
+) -> Params | None:
+    """An outline for each type, or None if those in `params` do nearly as well."""
+    assert isinstance(model.causes, Gated)
+    networks, first = model.causes.networks, params["graph"]["outlines"]
+    types = conversion.decoding(model)[conversion.type_columns(model.schema)]
+    types = types if len(types) else np.eye(types.shape[1])[-1:]
+    weights, unchanged = np.hstack([first["kernel"], first["bias"]]), np.zeros(2 * len(types))
+
+    def outlines(added: np.ndarray) -> Params:
+        growth, flat = contact * added.reshape(2, -1)
+        matrix = (weights + np.stack([growth, flat.clip(0)]) @ types).astype(np.float32)
+        return {"kernel": matrix[:, :-1], "bias": matrix[:, -1:]}
+
+    def score(added: np.ndarray) -> float:
+        return float(
+            _agreement(networks, _with_outlines(params, outlines(added)), batch, scales)[0]
+        )
+
+    # The sizes of two types only fit together, so a search along one at a time gets stuck.
+    found = optimize.differential_evolution(
+        lambda added: -score(added),
+        np.repeat(_OUTLINE_RANGES, len(types), 0),
+        x0=unchanged,
+        popsize=-(-_POPULATION // len(unchanged)),
+        maxiter=_GENERATIONS,
+        tol=1e-3,
+        polish=False,
+        seed=rng,
+    )
+    return outlines(found.x) if -found.fun > _LEAST_GAIN * score(unchanged) else None
+
+
+def _with_outlines(params: Params, outlines: Params) -> Params:
+    return {**params, "graph": {**params["graph"], "outlines": outlines}}
 
 
 def _draw(
@@ -203,33 +248,61 @@ def _draw(
     parts = [x * wanted for x in (sampling.surprise(table), 1 / (rank + wanted.sum() / 50))]
     priority = sum(x / x.sum() for x in parts)
     rows, weight = next(sampling.by_priority(priority, _SEARCHED_OBJECTS // CHUNK, rng))
-    return table.batch(rows.ravel(), weight.ravel())
+    return jax.device_put(table.batch(rows.ravel(), weight.ravel()))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _agreement(
-    networks: Networks, params: Params, batch: Batch, zoom: Array, pace: Array
-) -> jax.Array:
+    networks: Networks, params: Params, batch: Batch, scales: _Scales
+) -> tuple[jax.Array, jax.Array]:
     """How well the pairs' effects line up with the change, and the mean distance of their edges.
 
-    Lengths are multiplied by `zoom`, and velocities by `pace`. The score is a correlation of
-    directions, so that other masses do not spoil it.
+    The score is a correlation of directions, so that other masses do not spoil it. Pairs that part
+    are scored by themselves: in an engine that lets objects overlap, the source is wrong on those.
     """
 
     def scaled(nodes: Nodes) -> Nodes:
         return nodes._replace(
-            position=nodes.position * zoom, flight=nodes.flight * zoom, course=nodes.course * pace
+            position=nodes.position * scales.length,
+            flight=nodes.flight * scales.length,
+            course=nodes.course * scales.speed,
         )
-
-    def direction(change: Array) -> jax.Array:
-        motion = change[(networks.shape.vectors - 1) * networks.shape.axes :][: networks.shape.axes]
-        return motion / jnp.sqrt(1 + dot(motion, motion))
 
     own, senders = scaled(batch.own), scaled(batch.senders)
     logits, effects = networks.pairs(params, own, senders)
     edges = jax.nn.sigmoid(logits) * batch.valid
-    said = (edges * direction(effects.mean)).sum(1)
-    right = (batch.weight * dot(said, direction(batch.change))).sum()
-    score = right / jnp.sqrt((batch.weight * dot(said, said)).sum() + batch.weight.min())
-    distance = (edges * length(own.position - senders.position)).sum() / (edges.sum() + 1e-9)
-    return jnp.stack([score, distance])
+    offset = own.position - senders.position
+    closing = dot(offset, own.flight - senders.flight)[0] < 0
+
+    def correlation(among: jax.Array) -> jax.Array:
+        said = (among * edges * _direction(effects.mean, networks.shape)).sum(1)
+        return _correlation(said, batch, networks.shape)
+
+    score = jnp.hypot(correlation(closing), correlation(~closing))
+    return score, (edges * length(offset)).sum() / (edges.sum() + 1e-9)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _wall_agreement(
+    networks: Networks, params: Params, batch: Batch, speed: float, shift: float
+) -> jax.Array:
+    """`[2, P]`, the same of each wall, when it stands `shift` further in."""
+    own = batch.own._replace(course=batch.own.course * speed, gap=batch.own.gap * speed - shift)
+    logits, effects = networks.walls(params, own, own)
+    # Behind a wall that was moved, the source has never seen an object on its way back.
+    closing = (own.place * own.course)[:, 0] > 0
+    said = closing * jax.nn.sigmoid(logits) * _direction(effects.mean, networks.shape)
+    each = jax.vmap(lambda said: _correlation(said, batch, networks.shape), 1)
+    return jnp.stack([each(said * (side * own.place[:, 0] > 0)) for side in (-1, 1)])
+
+
+def _direction(change: Array, shape: Shape) -> jax.Array:
+    """`[P, ...]`, the change of velocity or else of position, cut to a length below one."""
+    motion = change[(shape.vectors - 1) * shape.axes :][: shape.axes]
+    return motion / jnp.sqrt(1 + dot(motion, motion))
+
+
+def _correlation(said: jax.Array, batch: Batch, shape: Shape) -> jax.Array:
+    """Of directions `[P, B]` with those of the change, up to a constant factor, and at least 0."""
+    right = (batch.weight * dot(said, _direction(batch.change, shape))).sum()
+    return right.clip(0) / jnp.sqrt((batch.weight * dot(said, said)).sum() + batch.weight.min())

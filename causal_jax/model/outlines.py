@@ -16,7 +16,7 @@ _APART = 1e-3  # Overlapping outlines keep this much of their offset, so that it
 
 
 def show_senders(params: Params, own: Nodes, senders: Nodes) -> Nodes:
-    """Moves each sender to where the trained objects would have the same gap, in the same direction.
+    """Moves each sender to where the trained objects would have the same gap and direction.
 
     `params["graph"]["outlines"]`, if there is one, has a `kernel [2, X]` and a `bias [2, 1]`.
     """
