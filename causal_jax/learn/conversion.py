@@ -16,10 +16,12 @@ from causal_jax.model.gated import Gated
 from causal_jax.model.model import Model
 from causal_jax.model.schema import Schema
 from causal_jax.model.slots import describe
-from causal_jax.training.layers import Params, join
+from causal_jax.training.layers import Array, Params, join
 
 _PROBES = 8  # Random objects for each input.
 _SAME_UNITS = 1.5  # The most that the spread of a feature differs by, between two samples.
+
+Layer = dict[str, np.ndarray]  # A kernel and a bias.
 
 
 def convert_weights(source: Model, target: Model, batch: Batch) -> Params:
@@ -34,7 +36,9 @@ def convert_weights(source: Model, target: Model, batch: Batch) -> Params:
     params = jax.tree.map(np.asarray, target.causes.params)
     gates, effects = params["graph"]["params"], params["dynamics"]["params"]
 
-    def layer(network: Params, name: str, matrix: np.ndarray, *, last: bool = False) -> Params:
+    def layer(
+        network: dict[str, Layer], name: str, matrix: np.ndarray, *, last: bool = False
+    ) -> dict[str, Layer]:
         start = network[name]["kernel"].shape[1] - len(matrix) if last else 0
         return {**network, name: _fold_inputs(network[name], matrix, start)}
 
@@ -141,7 +145,7 @@ def _match_inputs(
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _inputs(batch: Batch, shape: Shape) -> dict[str, list[jax.Array]]:
+def _inputs(batch: Batch, shape: Shape) -> dict[str, list[Array]]:
     """`[F, M]` each: the features of each kind of slot, without and with its cues."""
     return {
         kind: [x.reshape(len(x), -1) for x in (slots.features, join(slots.features, slots.cues))]
@@ -161,14 +165,14 @@ def shared_kinds(source: Model, target: Model) -> list[str]:
     return [x for x in shared if x != "action" or source.schema.actions == target.schema.actions]
 
 
-def _fold_inputs(layer: Params, matrix: np.ndarray, start: int) -> Params:
+def _fold_inputs(layer: Layer, matrix: np.ndarray, start: int) -> Layer:
     """The layer whose inputs from `start` on are an affine `matrix [old, new + 1]` of new ones."""
     before, old, after = np.split(np.asarray(layer["kernel"]), [start, start + len(matrix)], 1)
     new = old @ matrix
     return {"kernel": np.hstack([before, new[:, :-1], after]), "bias": layer["bias"] + new[:, -1:]}
 
 
-def _fold_outputs(layer: Params, heads: int, source: Model, target: Model) -> Params:
+def _fold_outputs(layer: Layer, heads: int, source: Model, target: Model) -> Layer:
     """The last layer of an `Effect`, for the target's changes.
 
     A change of motion keeps its size in typical displacements, and any other in its own spread.

@@ -35,7 +35,7 @@ _LEAST_GAIN = 1.05  # In agreement, for which outlines change or a wall moves.
 _NEAR = 3  # Times the distance at which edges occur. No outline reaches further.
 _WALL_SHIFTS = np.linspace(-6, 6, 121)  # In typical displacements.
 # Of a fresh model's rate. At more, a few contacts blur the border that g learned from thousands.
-_GRAPH_RATE, _RATE = 0.1, 0.5
+_GRAPH_RATE, _RATE = 0.05, 0.5
 
 
 class _Scales(NamedTuple):
@@ -246,7 +246,7 @@ def _draw(
     """A weighted batch of the `wanted [M]` rows, mostly of surprises and of close neighbours."""
     rank = np.argsort(np.argsort(np.where(wanted & (distance > 0), distance, np.inf)))
     parts = [x * wanted for x in (sampling.surprise(table), 1 / (rank + wanted.sum() / 50))]
-    priority = sum(x / x.sum() for x in parts)
+    priority = np.sum([x / x.sum() for x in parts], 0)
     rows, weight = next(sampling.by_priority(priority, _SEARCHED_OBJECTS // CHUNK, rng))
     return jax.device_put(table.batch(rows.ravel(), weight.ravel()))
 
@@ -299,7 +299,7 @@ def _wall_agreement(
 def _direction(change: Array, shape: Shape) -> jax.Array:
     """`[P, ...]`, the change of velocity or else of position, cut to a length below one."""
     motion = change[(shape.vectors - 1) * shape.axes :][: shape.axes]
-    return motion / jnp.sqrt(1 + dot(motion, motion))
+    return jnp.divide(motion, jnp.sqrt(1 + dot(motion, motion)))
 
 
 def _correlation(said: jax.Array, batch: Batch, shape: Shape) -> jax.Array:
