@@ -11,7 +11,7 @@ import numpy as np
 from flax import traverse_util
 
 from causal_jax.analysis.company import Estimate, HeldOut, within_reach
-from causal_jax.analysis.selection import ENOUGH_OBJECTS, pool_tests, select
+from causal_jax.analysis.selection import ENOUGH_OBJECTS, pool_tests, select, share_of_second
 from causal_jax.analysis.verdict import Evidence, examine
 from causal_jax.learn import conversion
 from causal_jax.learn.run import Fit, Run
@@ -34,6 +34,7 @@ _TOLERANCE = 0.15  # Of an effect's size. What is right to within that has not c
 _LEAST_GAIN = 0.03  # In nats, for each object-step in which something happens.
 
 Report = dict[str, object]
+Kept = set[tuple[str, str]]  # Kinds of slot, each with a part of it.
 
 
 class _Trial(NamedTuple):
@@ -69,7 +70,8 @@ def transfer(run: Run, source: Model, fresh: Evidence | None) -> tuple[Evidence 
         return fresh, afresh("training from the source's weights diverged")
     if not fresh or not trials:
         return fresh, afresh("too few transitions are held out to judge the source by")
-    fit, mechanisms = _keep_shared(source, trials)
+    kept, mechanisms = _keep_shared(source, trials)
+    fit, *halves = (_restore(trial, kept) for trial in trials)
 
     def test(run: Run, fit: Fit) -> Evidence | None:
         evidence = examine(run, fit)
@@ -80,7 +82,12 @@ def transfer(run: Run, source: Model, fresh: Evidence | None) -> tuple[Evidence 
         _, carried = select(run, fit, test)
     if not carried or not carried.interacts or not isinstance(carried.fit.model.causes, Gated):
         return fresh, afresh("the source's edges do not pass the verdict's test on this data")
-    gain = _gain_over(fresh, carried)
+    gain = _gain_over(fresh, carried.fit.model)
+    if halves and fresh.interacts and isinstance(fresh.fit.model.causes, Gated):
+        # A few held-out contacts cannot tell two models apart, so both get the second test too.
+        half = dataclasses.replace(run, corpus=run.corpus.halved())
+        if rival := examine(half, run.parts.learner(half)):
+            gain = gain.pooled(_gain_over(rival, halves[0].model), share_of_second(fresh, rival))
     figures = {"gain_over_fresh": gain._asdict()}
     if fresh.interacts and gain.value <= 0:
         return fresh, afresh("a fresh model predicts held-out steps better") | figures
@@ -123,8 +130,8 @@ def _try(run: Run, source: Model) -> list[_Trial]:
     return trials
 
 
-def _keep_shared(source: Model, trials: Sequence[_Trial]) -> tuple[Fit, dict[str, Report]]:
-    """Puts the source's weights back, part by part, unless held-out data then fits worse."""
+def _keep_shared(source: Model, trials: Sequence[_Trial]) -> tuple[Kept, dict[str, Report]]:
+    """The parts whose old weights fit held-out data about as well as the new, and a report."""
     fit = trials[0].evidence.fit
     shared, kept = conversion.shared_kinds(source, fit.model), set[tuple[str, str]]()
     owners = set(map(_owner, traverse_util.flatten_dict(fit.alone.params)))
@@ -143,16 +150,17 @@ def _keep_shared(source: Model, trials: Sequence[_Trial]) -> tuple[Fit, dict[str
                 kept, best = kept | {(kind, part)}, fits
         status = "new" if kind not in shared else "changed" if changed else "kept"
         mechanisms[_NAMES[kind]] = {"status": status, "changed": changed, "gains": gains}
-    return fit._replace(model=fit.model.replace(causes=_restore(trials[0], kept))), mechanisms
+    return kept, mechanisms
 
 
-def _restore(trial: _Trial, kept: set[tuple[str, str]]) -> Gated:
-    """The trial's causes, with the source's weights for each (kind of slot, part) in `kept`."""
-    causes = trial.evidence.held_out.causes
+def _restore(trial: _Trial, kept: Kept) -> Fit:
+    """The trial's fit, with the source's weights for what is `kept`."""
+    fit, causes = trial.evidence.fit, trial.evidence.held_out.causes
     assert isinstance(causes, Gated)
     start, tuned = map(traverse_util.flatten_dict, (trial.start, causes.params))
     weights = {path: x for path, x in tuned.items() if _owner(path) not in kept}
-    return causes.replace(params=traverse_util.unflatten_dict(start | weights))
+    causes = causes.replace(params=traverse_util.unflatten_dict(start | weights))
+    return fit._replace(model=fit.model.replace(causes=causes))
 
 
 def _owner(path: tuple[str, ...]) -> tuple[str, str]:
@@ -164,9 +172,9 @@ def _owner(path: tuple[str, ...]) -> tuple[str, str]:
     return kind, "when" if network == "graph" else "effect"
 
 
-def _fits(trials: Sequence[_Trial], kept: set[tuple[str, str]]) -> list[np.ndarray]:
+def _fits(trials: Sequence[_Trial], kept: Kept) -> list[np.ndarray]:
     """For each trial, `_log_likelihood` of its held-out rows."""
-    tests = [(trial.evidence.held_out, _restore(trial, kept)) for trial in trials]
+    tests = [(trial.evidence.held_out, _restore(trial, kept).model.causes) for trial in trials]
     return [x.table.map(functools.partial(_log_likelihood, causes), x.rows) for x, causes in tests]
 
 
@@ -192,15 +200,15 @@ def _pooled_mean(trials: Sequence[_Trial], values: Sequence[np.ndarray]) -> Esti
     return Estimate(float(value.sum()), float(np.linalg.norm(error)))
 
 
-def _gain_over(fresh: Evidence, carried: Evidence) -> Estimate:
-    """How much better `carried` forecasts the rows of `fresh`, in nats a number."""
-    model, theirs = carried.fit.model, fresh.held_out
-    corpus, count = theirs.corpus, carried.held_out.table.candidates
+def _gain_over(fresh: Evidence, model: Model) -> Estimate:
+    """How much better `model` forecasts the rows of `fresh`, in nats a number."""
+    theirs, corpus = fresh.held_out, fresh.held_out.corpus
+    count = min(model.causes.candidates, corpus.crowd - 1)
     sample = corpus.read(model.schema, theirs.table.frames, count, corpus.held_out)
     table = within_reach(model, Table.encode(sample, model.schema, model.encoding))
     scales = [x.encoding.scale[list(x.schema.layout.order)] for x in (model, theirs.model)]
-    errors = HeldOut(model, corpus, table).errors(carried.held_out.causes, table)
-    errors = errors * scales[0] / np.where(scales[1], scales[1], np.inf)
+    ours = HeldOut(model, corpus, table)
+    errors = ours.errors(ours.causes, table) * scales[0] / np.where(scales[1], scales[1], np.inf)
     before, after = (np.log1p(np.square(x).mean(1)) for x in (fresh.errors, errors))
     return theirs.mean(0.5 * (before - after))
 

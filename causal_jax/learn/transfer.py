@@ -140,8 +140,8 @@ def _search(run: Run, source: Model, model: Model, table: Table) -> tuple[Model,
     params = conversion.convert_weights(source, model, table.batch(np.zeros(1, int)))
     distance = np.linalg.norm(table.offsets(np.arange(len(table.senders)))[:, 0], axis=-1)
     plain = {
-        "kernel": np.zeros((2, table.nodes.attributes.shape[1]), np.float32),
-        "bias": np.zeros((2, 1), np.float32),
+        "kernel": np.zeros((3, table.nodes.attributes.shape[1]), np.float32),
+        "bias": np.zeros((3, 1), np.float32),
     }
     params = jax.device_put(_with_outlines(params, params["graph"].get("outlines", plain)))
     batch = _draw(table, distance, table.usable, run.rng)
@@ -160,17 +160,20 @@ def _search(run: Run, source: Model, model: Model, table: Table) -> tuple[Model,
     encoding = encoding.replace(
         length=encoding.length / scales.length, stride=encoding.stride / scales.speed, linear=linear
     )
+    model = model.replace(encoding=encoding)
+
+    contact, outlines = float(score(scales)[1]), None
+    near = table.usable & (distance * scales.length < _NEAR * contact)
+    if near.any():
+        batch = _draw(table, distance, near, run.rng)
+        outlines = _fit_outlines(model, params, batch, scales, contact, run.rng)
+        params = _with_outlines(params, outlines) if outlines else params
     if "walls" in conversion.shared_kinds(source, model):
         batch = _draw(table, np.asarray(table.nodes.gap).min(1), table.usable, run.rng)
         shifts = _fit_walls(networks, params, batch, scales.speed) * model.schema.space.walled
         moves = encoding.stride * shifts * [[1], [-1]]
         if (np.diff(encoding.extent + moves, axis=0) > 0).all():
             encoding = encoding.replace(extent=(encoding.extent + moves).astype(np.float32))
-    contact, outlines = float(score(scales)[1]), None
-    near = table.usable & (distance * scales.length < _NEAR * contact)
-    if near.any():
-        batch = _draw(table, distance, near, run.rng)
-        outlines = _fit_outlines(model, params, batch, scales, contact, run.rng)
     return model.replace(encoding=encoding), outlines
 
 
@@ -214,7 +217,9 @@ def _fit_outlines(
 
     def outlines(added: np.ndarray) -> Params:
         growth, flat = contact * added.reshape(2, -1)
-        matrix = (weights + np.stack([growth, flat.clip(0)]) @ types).astype(np.float32)
+        # The smallest type comes nearest to the walls, and so sets the range of positions.
+        inset = (growth - growth.min()) * model.encoding.length / model.encoding.stride
+        matrix = (weights + np.stack([growth, flat.clip(0), inset]) @ types).astype(np.float32)
         return {"kernel": matrix[:, :-1], "bias": matrix[:, -1:]}
 
     def score(added: np.ndarray) -> float:

@@ -1,9 +1,9 @@
 """Objects of other sizes and shapes, shown to networks as the objects that those were trained on.
 
-An outline is a box with rounded corners, which covers discs and squares. It is two lengths: how
-much further it reaches along an axis than the trained object did, and half of its flat side. Both
-are linear in an object's attributes, so each type has its own. Only a model that started from
-another has outlines.
+An outline is a box with rounded corners, which covers discs and squares. It is three numbers: how
+much further it reaches along an axis than the trained object did, half of its flat side, and how
+far from a wall it stops, in typical displacements. All are linear in an object's attributes, so
+each type has its own. Only a model that started from another has outlines.
 """
 
 import jax
@@ -15,18 +15,22 @@ from causal_jax.training.layers import Params, length
 _APART = 1e-3  # Overlapping outlines keep this much of their offset, so that it has a direction.
 
 
-def show_senders(params: Params, own: Nodes, senders: Nodes) -> Nodes:
-    """Moves each sender to where the trained objects would have the same gap and direction.
+def outlined(params: Params, own: Nodes, senders: Nodes) -> tuple[Nodes, Nodes]:
+    """Moves senders and walls to where the trained objects would have the same gap to them.
 
-    `params["graph"]["outlines"]`, if there is one, has a `kernel [2, X]` and a `bias [2, 1]`.
+    `params["graph"]["outlines"]`, if there is one, has a `kernel [3, X]` and a `bias [3, 1]`.
     """
     if "outlines" not in params["graph"]:
-        return senders
+        return own, senders
     # They are found by search. Gradient steps are too coarse for the border of a contact.
     outlines = jax.lax.stop_gradient(params["graph"]["outlines"])
-    both = (outlines["kernel"][..., None, None] * (own.attributes + senders.attributes)).sum(1)
-    growth, flat = both + 2 * outlines["bias"][..., None]
+    mine, theirs = (
+        (outlines["kernel"][..., None, None] * x.attributes).sum(1) + outlines["bias"][..., None]
+        for x in (own, senders)
+    )
+    growth, flat, _ = mine + theirs
     offset = own.position - senders.position
     beyond = offset - (1 - _APART) * jnp.clip(offset, -flat, flat)
     distance = jnp.maximum(length(beyond) + flat - growth, _APART)
-    return senders._replace(position=own.position - distance * beyond / length(beyond))
+    position = own.position - distance * beyond / length(beyond)
+    return own._replace(gap=own.gap - mine[2]), senders._replace(position=position)
