@@ -60,9 +60,10 @@ def plot(done: Results, names: Sequence[str]) -> Figure:
     for axes, world in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         sizes = SIZES[world]
         for start, style in zip(_STARTS, ("C7--", "C0-"), strict=True):
-            f1 = np.array([[x["f1"] for x in done[f"{world}_{size}_{start}"]] for size in sizes])
-            axes.plot(sizes, f1.min(1), style, label=f"{start}, worst seed")
-            axes.plot(sizes, f1, style[:2] + ("x" if start == "fresh" else "."), markersize=5)
+            dots = [(n, x["f1"]) for n in sizes for x in done.get(f"{world}_{n}_{start}", ())]
+            worst = dict(sorted(dots, reverse=True))
+            axes.plot(list(worst), list(worst.values()), style, label=f"{start}, worst seed")
+            axes.plot(*zip(*dots, strict=True), style[:2] + ("x" if start == "fresh" else "."))
         unit = "shots" if world == "billiards" else f"episodes of {_STEPS} steps"
         axes.set(title=world.replace("_", " "), xlabel=unit, ylabel="F1", xscale="log")
         axes.set_xticks(sizes, map(str, sizes))
