@@ -14,6 +14,7 @@ from causal_jax.model import chains
 from causal_jax.model.causes import Causes, Weighted
 from causal_jax.model.encoding import Batch, Nodes, Shape
 from causal_jax.model.networks import OWN_EVENTS, Effects
+from causal_jax.model.outlines import outlined
 from causal_jax.model.schema import Scenes
 from causal_jax.model.slots import Slots, closest_approach, describe, pair_slots, wall_slots
 from causal_jax.training.layers import Params, in_tiles, init_params, length
@@ -52,17 +53,20 @@ class Networks:
 
     def pairs(self, params: Params, own: Nodes, senders: Nodes) -> tuple[jax.Array, Effects]:
         """Log-odds and effects of pairs alone."""
+        own, senders = outlined(params, own, senders)
         logits, effects = self._apply(params, {"parents": pair_slots(own, senders)}, True)
         return logits["pairs"], effects["parents"]
 
     def walls(self, params: Params, own: Nodes, senders: Nodes) -> tuple[jax.Array, Effects]:
         """The same of the walls."""
+        own, senders = outlined(params, own, senders)
         slots = {"parents": pair_slots(own, senders), "walls": wall_slots(own)}
         logits, effects = self._apply(params, slots, True)
         return logits["walls"], effects["walls"]
 
     def causes(self, params: Params, batch: Batch) -> Causes:
-        slots = describe(batch, self.shape)
+        own, senders = outlined(params, batch.own, batch.senders)
+        slots = describe(batch.replace(own=own, senders=senders), self.shape)
         logits, effects = self._apply(params, slots, jnp.asarray(batch.valid))
         kinds = [kind for kind in ("parents", "action", "walls", "own") if kind in slots]
         valid = {"parents": batch.valid, "walls": np.array(self.shape.walled)[:, None]}
