@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ _LEFT_BY_CLEAR_EDGES = 0.2  # Of the error without edges.
 _LEFT_BY_NOTABLE_EDGES = 0.9
 _FAR_WORSE = 1.5
 _TIE = 1.1  # Gated causes win a tie, since their edges say more.
-_ENOUGH_OBJECTS = 10_000  # Held-out object-steps, for one test.
+ENOUGH_OBJECTS = 10_000  # Held-out object-steps, for one test.
 _TRIED_OBJECTS = 150_000
 _RINGS, _EXCEPTIONAL = 20, 0.1  # The latter is of the largest share of pairs that have an edge.
 _LEAST_EDGES = 100
@@ -27,12 +28,14 @@ _LESS_HELPFUL = 2 / 3  # Of the gain of the nearer edges over the own past.
 _LEAST_CUT = 0.2  # Of the edges. A thin rim of weak ones is no sign of a fault.
 
 
-def select(run: Run, gated: Fit) -> tuple[Fit, Evidence | None]:
-    """The fit that the data chooses, with the evidence for its verdict."""
+def select(
+    run: Run, gated: Fit, test: Callable[[Run, Fit], Evidence | None] = examine
+) -> tuple[Fit, Evidence | None]:
+    """The fit that the data chooses, with the evidence for its verdict. `test` is for `gated`."""
     if not run.parts.learner.selects:
         return gated, examine(run, gated)
     gated = gated._replace(model=choose_chains(run, gated.model))
-    first = examine(run, gated)
+    first = test(run, gated)
     # Where the present state explains nearly all, the past could only hide a sender, by giving
     # away the force that it has been exerting.
     if not first or (first.interacts and first.error < _LEFT_BY_CLEAR_EDGES * first.error_alone):
@@ -42,7 +45,7 @@ def select(run: Run, gated: Fit) -> tuple[Fit, Evidence | None]:
     if not smooth or not second:
         return gated, first
     if (limited := _limit_contact(run, gated, second)) is not gated:
-        first = examine(run, limited) or first
+        first = test(run, limited) or first
     if first.error > _FAR_WORSE * second.error_alone:
         first = dataclasses.replace(first, loses_to=("own_past_alone",))
     if second.company.sigmas <= SIGMAS and (first.loses_to or first.company.sigmas <= SIGMAS):
@@ -63,19 +66,25 @@ def _look_again(run: Run, evidence: Evidence) -> Evidence:
     The held-out part of a small recording is too little to show a weak influence. No model that
     is tested has seen the frames of its own test or of a later one, so the two tests add up.
     """
-    if len(evidence.held_out.rows) > _ENOUGH_OBJECTS:
+    if len(evidence.held_out.rows) > ENOUGH_OBJECTS:
         return evidence
     fit = fit_smooth(
         half := dataclasses.replace(run, corpus=run.corpus.halved()), evidence.fit.model
     )
     more = fit and examine(half, fit)
-    if not more:
-        return evidence
-    # The second model had half the data to learn from, so its rows count for less.
-    share = len(more.held_out.rows) / (len(more.held_out.rows) + 2 * len(evidence.held_out.rows))
-    shared = evidence.gains.keys() & more.gains.keys()
+    return pool_tests(evidence, more) if more else evidence
+
+
+def pool_tests(evidence: Evidence, more: Evidence) -> Evidence:
+    """With the gains of `more`, which is of a model fitted to half of the training data."""
+    share, shared = share_of_second(evidence, more), evidence.gains.keys() & more.gains.keys()
     pooled = {name: evidence.gains[name].pooled(more.gains[name], share) for name in shared}
     return dataclasses.replace(evidence, gains=more.gains | evidence.gains | pooled)
+
+
+def share_of_second(evidence: Evidence, more: Evidence) -> float:
+    """The second model had half the data to learn from, so its rows count for less."""
+    return len(more.held_out.rows) / (len(more.held_out.rows) + 2 * len(evidence.held_out.rows))
 
 
 def _standing(evidence: Evidence) -> tuple[bool, bool, bool, float]:
