@@ -10,6 +10,7 @@ from causal_jax.analysis import evaluation, verdict
 from causal_jax.analysis.lasting import discover_links
 from causal_jax.analysis.selection import select
 from causal_jax.analysis.series import discover_series
+from causal_jax.analysis.transfer import afresh, identify, transfer
 from causal_jax.analysis.verdict import Finding
 from causal_jax.data.errors import require
 from causal_jax.data.outputs import PathLike
@@ -38,6 +39,7 @@ def discover(
     key: jax.Array,
     config: DiscoverConfig | None = None,
     *,
+    start_from: Model | None = None,
     parts: Parts | None = None,
     progress: bool = False,
     checkpoints: PathLike | Checkpoints | None = None,
@@ -50,6 +52,8 @@ def discover(
         are used only to score the finished model.
       key: the only source of randomness.
       config: settings. The defaults are meant for any data.
+      start_from: a trained model of another world. What it shares with this one is kept, unless a
+        fresh model does better on held-out data. The report says which under `transfer`.
       parts: networks, objective, sampler and schedule in place of the default ones.
       progress: whether to show a progress bar.
       checkpoints: a folder in which the run saves itself. The same call resumes from it.
@@ -63,11 +67,19 @@ def discover(
         parts is None or config.variant == "default",
         f"give either parts or the variant {config.variant!r}, not both",
     )
+    if start_from is not None:
+        require(isinstance(start_from, Model), "start_from must be a model; see load_model")
+        require(start_from.config, "start_from has lost its settings, as it does in jit")
+        require(
+            parts is None and config.variant == "default",
+            "start_from needs the default learner, without parts or a variant",
+        )
     used, rng = choose_parts(config, parts), host_rng(key)
     files = [data] if isinstance(data, Trajectories) else data
     store = None
     if checkpoints is not None:
         identity = {"parts": fingerprint(parts) if parts else "None"}
+        identity["start_from"] = identify(start_from)
         store = open_store(
             checkpoints, key, config, digest(files, used.learner.sees_truth), **identity
         )
@@ -80,15 +92,22 @@ def discover(
         if corpus.schema.variables:
             found = discover_series(run)
         else:
-            found = (discover_links(run) if chooses else None) or _discover_edges(run)
+            found = (discover_links(run) if chooses else None) or _discover_edges(run, start_from)
+        if start_from is not None and "transfer" not in found.details:
+            unused = afresh("only gated causes are carried, and this data has another kind")
+            found = found._replace(details={**found.details, "transfer": unused})
         model = _report(run, found)
     seconds = round(time.perf_counter() - start, 1)
     return model.replace(parts=parts, report={**model.report, "seconds": seconds})
 
 
-def _discover_edges(run: Run) -> Finding:
+def _discover_edges(run: Run, source: Model | None) -> Finding:
     """With causes that the state shows."""
     fit, evidence = select(run, run.parts.learner(run))
+    details = {}
+    if source is not None:
+        evidence, details["transfer"] = transfer(run, source, evidence)
+        fit = evidence.fit if evidence else fit
     (found, figures), model = verdict.judge(run, evidence), fit.model
     if not found.has_edges and run.parts.learner.selects:
         model = model.replace(causes=fit.alone, has_edges=False)
@@ -97,7 +116,7 @@ def _discover_edges(run: Run) -> Finding:
         change = evidence.held_out.table.change[evidence.held_out.rows]
         share = errors / (float(np.square(change, dtype=float).mean()) or 1.0)
         model = model.replace(support=model.support.replace(error=share))
-    return Finding(model, found, figures, {})
+    return Finding(model, found, figures, details)
 
 
 def _report(run: Run, finding: Finding) -> Model:

@@ -40,6 +40,9 @@ _FAULTS = {
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job(runs.Job):
     data: str | None = setting(None, "A file of trajectories, or a folder. The gas if unset.")
+    start_from: str | None = setting(
+        None, "A model of another world, to keep what this one shares."
+    )
 
 
 def define(values: flags.FlagValues) -> None:
@@ -49,6 +52,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     job, config = options.read(values, Job), options.read(values, DiscoverConfig)
+    source = None if job.start_from is None else storage.load_model(job.start_from)
     lock = threading.Lock()  # Seeds run side by side, and the data is read once.
 
     @functools.cache
@@ -61,7 +65,9 @@ def run(values: flags.FlagValues) -> None:
             data, reading = (
                 ([envs.simulate(envs.HardSpheres(), key)], None) if job.data is None else read()
             )
-        model = discover(data, key, config, progress=True, checkpoints=checkpoints)
+        model = discover(
+            data, key, config, start_from=source, progress=True, checkpoints=checkpoints
+        )
         write = functools.partial(
             _write,
             model,
@@ -113,6 +119,8 @@ def _summary(report: dict[str, Any]) -> list[str]:
     ]
     if "series" in report:
         lines[2:] = _describe_series(report["series"])
+    if "transfer" in report:
+        lines.append(report["transfer"]["explanation"])
     aside = report["set_aside"]
     faults = [f"{aside[kind]} {text}" for kind, text in _FAULTS.items() if aside[kind]]
     if aside["velocities"]:

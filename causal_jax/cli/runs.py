@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from causal_jax import plots
+from causal_jax import plots, storage
 from causal_jax.cli import options
 from causal_jax.cli.hosts import Hosts
 from causal_jax.data import outputs
@@ -91,10 +91,12 @@ def run(
 
 
 def _inputs(job: Job) -> Sequence[Path]:
-    """The files behind `--data`, if the command has that flag."""
-    if (data := vars(job).get("data")) is None:
-        return []
-    return Folder(data).paths if Path(data).is_dir() else [Path(data)]
+    """The files behind `--data` and `--start_from`, if the command has those flags."""
+    data, source = vars(job).get("data"), vars(job).get("start_from")
+    models = [] if source is None else [Path(source), Path(source) / storage.FILE_NAME]
+    if data is None:
+        return models
+    return [*models, *(Folder(data).paths if Path(data).is_dir() else [Path(data)])]
 
 
 def _write(folder: Path, report: dict[str, Any], trained: Trained) -> None:
