@@ -45,7 +45,8 @@ def platoon(model: cj.Model, data: cj.Trajectories) -> dict[str, float]:
 
 def contacts(model: cj.Model, data: cj.Trajectories, labelled: np.ndarray) -> dict[str, float]:
     """An edge is right, and a contact (shot, step, ball, ball) found, within two frames."""
-    edges = (model.predict(data).edge_probs >= 0.5) & ~np.eye(data.num_objects, dtype=bool)
+    probs = model.predict(data, extrapolate=True).edge_probs
+    edges = (probs >= 0.5) & ~np.eye(data.num_objects, dtype=bool)
     near, found = np.zeros_like(edges), 0
     for shot, step, *balls in labelled:
         around = shot, slice(max(0, step - _TOLERANCE), step + _TOLERANCE + 1), balls, balls[::-1]
