@@ -34,7 +34,7 @@ def train_source(folder: Path, seed: int) -> dict:
 
 def run(out: Path, billiards: Path, world: str, size: int, start: str, seed: int) -> dict:
     """Both starts get the same data and key, which are not those of the source."""
-    data_key, test_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2000), 3)
+    data_key, test_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), 1000), 3)
     source = cj.load_model(out / f"source-{seed}") if start == "carried" else None
     if world == "billiards":
         # It is scored on all shots, as in `recordings`. Training never sees the labels.
