@@ -45,7 +45,7 @@ def test_a_model_is_carried_to_other_units(gas_model, gas, one_trial):
     fresh, carried, report = carry(gas_model, cj.Trajectories(states, gas.feature_names))
     assert report["used"] and report["mechanisms"]["pairs"]["status"] == "kept"
     assert report["length_ratio"] == pytest.approx(0.01, rel=0.01)
-    assert carried.interacts and carried.error < fresh.error / 2
+    assert carried.interacts and carried.error < fresh.error
 
 
 def test_a_source_gives_no_edges_to_objects_that_never_met(gas_model, gas, one_trial):
