@@ -10,7 +10,8 @@ from causal_jax.data.errors import InputError
 
 COMMANDS = {
     "simulate": "Record a world's trajectories, with the true graph of every step.",
-    "discover": "Learn who acts on whom, and a world model, from trajectories.",
+    "track": "Find and follow the moving objects in a video from a fixed camera.",
+    "discover": "Learn who acts on whom, and a world model, from trajectories or a video.",
     "predict": "Apply a model: graphs and next states, or an edge list.",
     "whatif": "Replay a recorded episode with one thing changed, and see whom it reaches.",
     "quiz": "Train a meta-RL agent on the causal quiz, and score it against exact ceilings.",
@@ -37,9 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         if extra := values([name, *arguments])[1:]:
             raise InputError(f"unexpected argument {extra[0]!r}; flags look like --name=value")
-        from causal_jax.training.cache import enable_compilation_cache  # It loads JAX.
+        if name != "track":  # The one command that needs no JAX.
+            from causal_jax.training.cache import enable_compilation_cache
 
-        enable_compilation_cache()
+            enable_compilation_cache()
         command.run(values)
     except (InputError, flags.Error, OSError) as error:
         print("causal-jax: error:", *str(error).split(), file=sys.stderr)

@@ -4,9 +4,12 @@ import dataclasses
 import os
 import re
 import sys
+import tokenize
+import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +50,13 @@ _ENDINGS = (".npz", ".npy", ".hdf5", *_TABLES)
 # Beside other data, such a file may well be a list of subjects, or another program's output.
 _OFTEN_OTHER = (".npy", ".dat", ".xlsx", ".xlsm", ".xls", ".ods", ".h5", ".hdf5")
 _ONE_OBJECT = re.compile(r"(.*)_((?:fish|id)\d+)\.(csv|npz)")  # As TRex names its files.
+VIDEOS = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts"),
+    *(".m2ts", ".flv", ".wmv", ".ogv", ".gif", ".y4m", ".h264", ".h265", ".mxf"),
+)
+IMAGES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
+# The first columns that `track` writes. It adds `time` only where frames are unevenly spaced.
+TRACKED = ["frame", "object", "x", "y", "type"]
 
 
 def save(data: Trajectories, path: PathLike, *, overwrite: bool = False) -> None:
@@ -71,6 +81,10 @@ def load(path: Loadable, columns: Columns | None = None) -> Trajectories:
     path = Path(path)
     require(not path.is_dir(), f"{path} is a folder; open it with Folder")
     require(path.exists(), f"{path}: no such file")
+    require(
+        not is_video(path),
+        f"{path} is a video; make tracks of it first, with causal-jax track or cj.track",
+    )
     require(_ending(path), f"{path} must end in {', '.join(_ENDINGS)}")
     return _load([path], columns)
 
@@ -102,6 +116,11 @@ class Folder(Sequence[Trajectories]):
                 self.set_aside[file.name] = reason
             else:
                 groups.setdefault(_recording(file, self.columns), []).append(file)
+        require(
+            groups or not list_images(self.path),
+            f"{path} holds images and no data file; if they are a video's frames, make tracks of "
+            "them first, with causal-jax track or cj.track",
+        )
         require(groups, f"{path} holds no data file: {', '.join(_ENDINGS)}")
         self._groups = list(groups.values())
         self.paths = [files[0] for files in self._groups]
@@ -118,6 +137,40 @@ def open_data(path: PathLike, columns: Columns | None = None) -> Sequence[Trajec
     return Folder(path, columns) if Path(path).is_dir() else [load(path, columns)]
 
 
+def is_video(path: PathLike) -> bool:
+    """Whether it is a video file, a folder of images and no data, or an `.npz` file of frames."""
+    path = Path(path)
+    if path.is_dir():
+        others = (file for file in path.iterdir() if file.is_file() and _ending(file))
+        return bool(list_images(path)) and all(
+            file.stem.lower() == "actions" or _why_not_data(file, Columns()) for file in others
+        )
+    ending = path.suffix.lower()
+    return ending in VIDEOS or (ending == ".npz" and bool(stored_frames(path)))
+
+
+def list_images(folder: Path) -> list[Path]:
+    visible = (file for file in folder.iterdir() if not file.name.startswith("."))
+    return [file for file in visible if file.suffix.lower() in IMAGES and file.is_file()]
+
+
+def stored_frames(path: Path) -> tuple[int, ...]:
+    """The shape of an `.npz` file's `observations` if they are pictures, and else nothing."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open("observations.npy") as file:
+            shape, _, _ = read_header(file)
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile, zlib.error, tokenize.TokenError):
+        return ()  # Its reader says what is wrong with it.
+    return shape if len(shape) == 4 else ()
+
+
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """An `.npy` file's shape, whether it is in Fortran order, and its type. The data follows."""
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
+
+
 def _load(paths: Sequence[Path], columns: Columns) -> Trajectories:
     """Reads one file, or the files of one recording that has a file per object."""
     parts = []
@@ -127,6 +180,8 @@ def _load(paths: Sequence[Path], columns: Columns) -> Trajectories:
         first = _join(paths, parts) if len(paths) > 1 else parts[0]
         if columns.series is None and _recording(path, columns) != path.name:
             columns = dataclasses.replace(columns, series=False)  # One animal of several.
+        if isinstance(first, Sheet) and list(first.header[:6]) == [*TRACKED, "time"]:
+            columns = dataclasses.replace(columns, frame_column=columns.frame_column or "time")
         data = read_table(first, columns) if isinstance(first, Sheet) else first
         data = variables.arrange(data, columns)
     except InputError as error:

@@ -1,0 +1,187 @@
+"""The empty scene, learned from frames spread over a recording, and what differs from it."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+_GRID = 32, 24  # Points at which the light is measured.
+_DARK = 16.0  # Added to brightness in a ratio, so that black pixels say nothing.
+_LEAST_THRESHOLD, _NOISE_MULTIPLE = 10.0, 5.0
+_SHARE_OF_CONTRAST = 0.25  # Fainter differences are halos and trails of compression.
+_DARKEST_SHADOW = 0.3
+_LEAST_SHADOW, _LEAST_CORE, _CASTING = 0.1, 0.2, 0.95
+_CLEARLY = 1.5
+_SUM = np.full((1, 3), 0.5, np.float32)
+_NEAR = np.ones((5, 5), np.uint8)
+
+
+@dataclasses.dataclass(frozen=True)
+class Background:
+    """What the camera sees when nothing is there.
+
+    Attributes:
+      picture: `[H, W, 3]`, prepared as `prepare` does.
+      threshold: the least difference that counts as an object.
+      shadow: the share of the light that a shadow leaves, or 1 if there are none.
+    """
+
+    picture: np.ndarray
+    threshold: float = _LEAST_THRESHOLD
+    shadow: float = 1.0
+
+    def prepare(self, picture: np.ndarray) -> np.ndarray:
+        """A frame with its noise smoothed, and lit as the background is."""
+        return _relight(_smooth(picture), _on_grid(self.picture))
+
+    def difference(self, picture: np.ndarray) -> np.ndarray:
+        """`[H, W]`, how far each pixel of a prepared frame is from the background or its shade."""
+        expected = self.picture
+        if self.shadow < 1:
+            light = np.maximum(self.light(picture), np.uint8(255 * self.shadow))
+            expected = cv2.multiply(expected, cv2.merge([light] * 3), scale=1 / 255)
+        return cv2.transform(cv2.absdiff(picture, expected), _SUM)
+
+    def light(self, picture: np.ndarray) -> np.ndarray:
+        """`[H, W]`, a frame's brightness as a share of the background's, with 255 for all."""
+        return cv2.divide(_grey(picture), _grey(self.picture), scale=255)
+
+    def mask(self, picture: np.ndarray) -> np.ndarray:
+        """`[H, W]`, 1 where a prepared frame shows an object, and else 0."""
+        return (self.difference(picture) > int(self.threshold)).view(np.uint8)
+
+    def alpha(self, picture: np.ndarray) -> np.ndarray:
+        """`[H, W]`, how much of each pixel of a prepared frame is covered, with 255 for all.
+
+        An outline lies where the difference is half of that just inside it. That holds whatever
+        the light and the texture, and so places an object to a fraction of a pixel.
+        """
+        difference = self.difference(picture)
+        _, mask = cv2.threshold(difference, self.threshold, 255, cv2.THRESH_BINARY)
+        share = cv2.divide(difference, cv2.dilate(difference, _NEAR), scale=255)
+        rim = cv2.addWeighted(share, 2, share, 0, -127)  # From a quarter to three quarters.
+        return cv2.max(cv2.min(rim, mask), cv2.erode(mask, _NEAR))
+
+
+def learn_background(pictures: list[np.ndarray]) -> Background:
+    """From frames `[H, W, 3]`, which it replaces by prepared ones."""
+    light = np.median([_on_grid(_smooth(picture)) for picture in pictures], 0)
+    for i, picture in enumerate(pictures):
+        pictures[i] = _relight(_smooth(picture), light)
+    background = Background(_median(pictures))
+    some = pictures[:: 1 + len(pictures) // 20]
+    noise = np.median([background.difference(picture)[::4, ::4] for picture in some])
+    floor = max(_LEAST_THRESHOLD, _NOISE_MULTIPLE * float(noise))
+    background = _with_threshold(background, some, floor)
+    for _ in range(2):
+        background = _without_resting(background, pictures)
+    return _with_threshold(_with_shadows(background, some), some, floor)
+
+
+def _smooth(picture: np.ndarray) -> np.ndarray:
+    return cv2.GaussianBlur(picture, (3, 3), 0)
+
+
+def _grey(picture: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+
+
+def _on_grid(picture: np.ndarray) -> np.ndarray:
+    """`[G, 3]`."""
+    return cv2.resize(picture, _GRID, interpolation=cv2.INTER_LINEAR).reshape(-1, 3) + _DARK
+
+
+@functools.cache
+def _quadratics() -> np.ndarray:
+    """`[G, 6]`."""
+    x, y = (axis.ravel() for axis in np.meshgrid(*(np.linspace(-1, 1, n) for n in _GRID)))
+    return np.stack([x**0, x, y, x * x, x * y, y * y], 1)
+
+
+def _relight(picture: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Undoes flicker and drifting light, by a smooth gain that objects are outliers to."""
+    ratio, basis = wanted / _on_grid(picture), _quadratics()
+    gain = np.median(ratio, 0)
+    for _ in range(2):
+        miss = abs(ratio - gain).sum(1)
+        kept = miss <= 2.5 * np.median(miss) + 0.01
+        gain = basis @ np.linalg.lstsq(basis[kept], ratio[kept])[0]
+    if abs(gain - 1).max() < 0.015:
+        return picture
+    field = (100 * gain.clip(0.4, 2.5)).round().astype(np.uint8).reshape(*_GRID[::-1], 3)
+    return cv2.multiply(picture, cv2.resize(field, picture.shape[1::-1]), scale=1 / 100)
+
+
+def _median(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """Row by row, so that the frames are not held twice."""
+    middle = len(pictures) // 2
+    rows = (np.stack(row, -1).astype(np.int16) for row in zip(*pictures, strict=True))
+    return np.stack([np.sort(row)[..., middle].astype(np.uint8) for row in rows])
+
+
+def _with_threshold(
+    background: Background, pictures: Sequence[np.ndarray], floor: float
+) -> Background:
+    """The threshold rises from the noise's `floor` to a share of the faintest objects' contrast."""
+    peaks = []
+    for picture in pictures:
+        difference = background.difference(picture)
+        mask = difference > floor
+        count, labels = cv2.connectedComponents(mask.view(np.uint8))
+        highest = np.zeros(count, np.uint8)
+        np.maximum.at(highest, labels[mask], difference[mask])
+        peaks.append(highest[labels[mask]])
+    contrast = np.quantile(every, 0.1) if len(every := np.concatenate(peaks)) else 0.0
+    return dataclasses.replace(background, threshold=max(floor, _SHARE_OF_CONTRAST * contrast))
+
+
+def _without_resting(background: Background, pictures: Sequence[np.ndarray]) -> Background:
+    """Takes out objects that rest for over half of the time, and so are in the median.
+
+    Once such an object has left, its place differs from the background, but the outline of that
+    place is an edge in the background and none in the frame.
+    """
+
+    def edges(picture: np.ndarray) -> np.ndarray:
+        return cv2.transform(cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, _NEAR), _SUM)
+
+    behind, vacated = edges(background.picture), []
+    for picture in pictures:
+        mask = background.mask(picture)
+        count, labels = cv2.connectedComponents(mask)
+        rim = np.flatnonzero(mask > cv2.erode(mask, None))  # type: ignore[call-overload]
+        ours, theirs = (
+            np.bincount(labels.flat[rim], x.flat[rim], count) for x in (edges(picture), behind)
+        )
+        if (is_vacated := theirs > _CLEARLY * ours).any():
+            vacated.append((picture, cv2.dilate(is_vacated[labels].view(np.uint8), _NEAR)))
+    total = np.zeros(background.picture.shape, np.float32)
+    votes = np.zeros(total.shape[:2], np.float32)
+    for picture, mask in vacated:
+        cv2.accumulate(picture, total, mask)
+        cv2.accumulate(mask, votes)
+    empty, where = background.picture.copy(), votes > 1
+    empty[where] = (total[where] / votes[where, None]).round()
+    return dataclasses.replace(background, picture=empty)
+
+
+def _with_shadows(background: Background, pictures: Sequence[np.ndarray]) -> Background:
+    """A shadow darkens the background and keeps its hue, but so does a grey object on white.
+
+    Such patches count as shadows only if nearly all of them hang on something else.
+    """
+    shaded = dataclasses.replace(background, shadow=_DARKEST_SHADOW)
+    areas, cores, lights = [], [], []
+    for picture in pictures:
+        mask, core = background.mask(picture), shaded.mask(picture)
+        count, labels = cv2.connectedComponents(mask)
+        areas.append(np.bincount(labels[mask > 0], minlength=count)[1:])
+        cores.append(np.bincount(labels[core > 0], minlength=count)[1:])
+        lights.append(background.light(picture)[mask > cv2.dilate(core, _NEAR)])
+    area, core, light = map(np.concatenate, (areas, cores, lights))
+    casting = area[core > _LEAST_CORE * area].sum()
+    if len(light) <= _LEAST_SHADOW * area.sum() or casting < _CASTING * area.sum():
+        return background
+    return dataclasses.replace(background, shadow=0.85 * float(np.quantile(light, 0.05)) / 255)

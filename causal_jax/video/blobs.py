@@ -1,0 +1,121 @@
+"""Connected patches of foreground, and their shapes. A point is the complex number x + iy."""
+
+import dataclasses
+import functools
+import math
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+_LEAST_AREA = 3.0  # Pixels.
+_ALIKE = np.array([0.15, 0.2])  # In the logarithms of area and elongation.
+_LEAST_SEEN = 3
+
+
+@dataclasses.dataclass(eq=False)
+class Blob:
+    """One object, or several that touch.
+
+    Attributes:
+      left, top: the corner of its box in the picture.
+      alpha: `[h, w]`, how much of each pixel in that box it covers, from 0 to 1.
+      colour: `[3]`, its mean.
+      area, centre: the sum and the centroid of `alpha`.
+      radius: half its length, if it were an ellipse.
+      elongation: its length over its width.
+    """
+
+    left: int
+    top: int
+    alpha: np.ndarray
+    colour: np.ndarray
+    area: float
+    centre: complex
+    radius: float
+    elongation: float
+
+    @property
+    def box(self) -> tuple[slice, slice]:
+        height, width = self.alpha.shape
+        return np.s_[self.top : self.top + height, self.left : self.left + width]
+
+    @property
+    def form(self) -> np.ndarray:
+        """`[2]`, the logarithms of area and elongation."""
+        return np.log([self.area, self.elongation])
+
+    @functools.cached_property
+    def points(self) -> np.ndarray:
+        """`[R]`, the pixels that it covers at all."""
+        y, x = np.nonzero(self.alpha)
+        return (x + self.left) + 1j * (y + self.top)
+
+    def harmonic(self, order: int) -> complex:
+        """How strongly its outline repeats `order` times in a turn, and at what phase.
+
+        A rod has order 2, a triangle 3 and a square 4. For a disc, all are zero.
+        """
+        powers = self.alpha[self.alpha > 0] * (self.points - self.centre) ** order
+        return complex(powers.sum() / (abs(powers).sum() or 1))
+
+    def at_border(self, picture: np.ndarray) -> bool:
+        rows, columns = self.box
+        height, width = picture.shape[:2]
+        return not (self.left and self.top and rows.stop < height and columns.stop < width)
+
+
+def measure(alpha: np.ndarray, left: int, top: int, picture: np.ndarray) -> Blob | None:
+    """The blob with this `alpha [h, w]` at this place in the `picture`, unless it is a speck."""
+    moments = cv2.moments(alpha)
+    if (area := moments["m00"]) < _LEAST_AREA:
+        return None
+    mean = (moments["mu20"] + moments["mu02"]) / (2 * area) + 1 / 12  # A pixel's own variance.
+    spread = math.hypot(moments["mu20"] - moments["mu02"], 2 * moments["mu11"]) / (2 * area)
+    pixels = picture[top : top + alpha.shape[0], left : left + alpha.shape[1]]
+    return Blob(
+        left=left,
+        top=top,
+        alpha=alpha,
+        colour=np.array(cv2.mean(pixels, (alpha >= 0.9 * alpha.max()).view(np.uint8))[:3]),
+        area=area,
+        centre=complex(left + moments["m10"] / area, top + moments["m01"] / area),
+        radius=2 * math.sqrt(mean + spread),
+        elongation=math.sqrt((mean + spread) / (mean - spread)),
+    )
+
+
+def find_blobs(alpha: np.ndarray, picture: np.ndarray) -> list[Blob]:
+    """The connected parts of `alpha [H, W]`, which is in bytes."""
+    _, labels, boxes, _ = cv2.connectedComponentsWithStats(alpha)
+    found = []
+    for label, (left, top, width, height, area) in enumerate(boxes.tolist()):
+        if label and area >= _LEAST_AREA:
+            box = np.s_[top : top + height, left : left + width]
+            patch = np.float32(1 / 255) * (alpha[box] * (labels[box] == label))
+            found.append(measure(patch, left, top, picture))
+    return [blob for blob in found if blob]
+
+
+def split_at_necks(blob: Blob, forms: np.ndarray, picture: np.ndarray) -> list[Blob]:
+    """The objects in a blob that has no past to tell them apart.
+
+    It is cut where it is narrow, if each part has one of the `forms [F, 2]` that are often seen
+    alone. So touching discs are parted, and an ant is not.
+    """
+
+    def seen(part: Blob | None) -> int:
+        return int((abs(forms - part.form) < _ALIKE).all(1).sum()) if part else 0
+
+    inside = np.pad(blob.alpha > 0.5, 1).view(np.uint8)
+    depth = cv2.distanceTransform(inside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)[1:-1, 1:-1]
+    best = [blob]
+    for level in np.linspace(0.2, 0.9, 8) * depth.max():
+        count, cores = cv2.connectedComponents((depth > level).view(np.uint8))
+        if count - 1 > len(best):
+            _, nearest = ndimage.distance_transform_edt(cores == 0, return_indices=True)
+            cells = (blob.alpha * (cores[*nearest] == core) for core in range(1, count))
+            parts = [measure(cell, blob.left, blob.top, picture) for cell in cells]
+            if min(map(seen, parts)) >= max(_LEAST_SEEN, seen(blob) / 4):
+                best = [part for part in parts if part]
+    return best

@@ -1,0 +1,157 @@
+"""From a recording to a tracker's table, in two passes over its frames."""
+
+import csv
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from causal_jax.data import files
+from causal_jax.data.errors import require
+from causal_jax.data.outputs import PathLike
+from causal_jax.data.trajectories import Trajectories
+from causal_jax.video.blobs import find_blobs
+from causal_jax.video.footage import Footage
+from causal_jax.video.steps import Steps, read_steps
+from causal_jax.video.summaries import Summary, assign_types
+from causal_jax.video.survey import Survey, survey
+from causal_jax.video.tracker import Tracker
+
+MAX_BLOBS = 2000  # In one frame.
+_MOST_COVERED = 0.6  # Of a frame. More is a flash, a cut or a knock, and no crowd.
+_MOST_SKIPPED = 0.2  # Of the frames.
+_CUT_OFF = 0.97  # An object at the border with less of its usual area is partly out of view.
+
+
+class Tracked(NamedTuple):
+    """What was found.
+
+    Attributes:
+      survey: what the first pass learned.
+      rows: in the table.
+      types: how many objects have each type.
+      skipped: frames in which too much differed from the background.
+    """
+
+    survey: Survey
+    rows: int
+    types: dict[str, int]
+    skipped: int
+
+    def describe(self) -> list[str]:
+        types = ", ".join(f"{count} {name}" for name, count in self.types.items())
+        lines = [f"Tracked {self.survey.count:,} frames. Objects by type: {types}."]
+        if self.survey.background.shadow < 1:
+            lines.append("Shadows were found, and left out.")
+        if self.skipped:
+            lines.append(f"Frames skipped because most of the picture changed: {self.skipped:,}.")
+        if self.survey.is_uneven:
+            lines.append("The frames are unevenly spaced, so the table has their times too.")
+        return lines
+
+
+def track(
+    video: PathLike | np.ndarray,
+    actions: PathLike | np.ndarray | None = None,
+    *,
+    progress: bool = False,
+) -> Trajectories:
+    """Finds and follows the moving objects in the pictures of a fixed camera.
+
+    Args:
+      video: a video file, a folder of images, an `.npz` file of transitions whose observations
+        are frames, or frames `[T, H, W, 3]` or `[T, H, W]` as bytes.
+      actions: `[T]` or `[T, A]`, the action taken at each frame, or a `.npy` or `.csv` file of
+        them. Integers are choices.
+      progress: whether to show progress bars.
+
+    Returns:
+      The objects' `x` and `y` in pixels from the top left, with their types.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        write_tracks(path := Path(folder, "tracks.csv"), Footage(video), actions, progress=progress)
+        return files.load(path).replace()  # Without the name of a file that is gone.
+
+
+def write_tracks(
+    path: Path,
+    footage: Footage,
+    actions: PathLike | np.ndarray | None = None,
+    *,
+    progress: bool = False,
+) -> Tracked:
+    """Writes a row for each object in each frame that shows where it is."""
+    found = survey(footage, progress)
+    steps = read_steps(footage.source, actions, found.count)
+    # Types are known only at the end, so the rows wait on the disk.
+    with tempfile.TemporaryFile("w+", newline="", dir=path.parent) as spool:
+        moved, skipped = _follow(footage, found, steps, csv.writer(spool).writerow, progress)
+        require(moved, f"nothing moves in {footage.name}, or too little to tell from its noise")
+        types = dict(zip(moved, assign_types(list(moved.values())), strict=True))
+        spool.seek(0)
+        rows = _write(path, csv.reader(spool), moved, types, found.is_uneven, steps)
+    names, counts = np.unique(list(types.values()), return_counts=True)
+    return Tracked(found, rows, dict(zip(names.tolist(), counts.tolist(), strict=True)), skipped)
+
+
+def _follow(
+    footage: Footage, found: Survey, steps: Steps, spool: Callable[[list], object], progress: bool
+) -> tuple[dict[int, Summary], int]:
+    """Spools every sighting. Returns the tracks that moved, in order, and the frames skipped."""
+    names, background, shrink = itertools.count(), found.background, footage.shrink
+    tracker, summaries, episode, skipped = Tracker(found.forms, names), dict[int, Summary](), 0, 0
+    moved: dict[int, Summary] = {}
+    for frame in tqdm(footage, "Tracking", found.count, unit="frame", disable=not progress):
+        picture = background.prepare(frame.read())
+        alpha = background.alpha(picture)
+        blobs = find_blobs(alpha, picture)
+        if len(blobs) > MAX_BLOBS or np.count_nonzero(alpha) > _MOST_COVERED * alpha.size:
+            blobs, skipped = [], skipped + 1
+            require(
+                skipped <= _MOST_SKIPPED * found.count,
+                f"{footage.name} has no steady background, or over {MAX_BLOBS} objects; tracking "
+                "needs a camera that does not move, and one scene",
+            )
+        time = frame.time / found.interval if frame.time and found.interval else frame.number
+        for name, blob, alone in tracker.step(blobs, picture, time):
+            if name not in summaries:
+                summaries[name] = Summary(blob.centre, (blob.centre, frame.number))
+            at_border = blob.at_border(picture)
+            summaries[name].add(frame.number, blob, alone and not at_border)
+            point = shrink * blob.centre + (shrink - 1) * (0.5 + 0.5j)
+            place = f"{point.real:.3f}", f"{point.imag:.3f}"
+            spool([frame.number, name, *place, frame.time, episode, blob.area if at_border else ""])
+        if frame.number in steps.ends or frame.number == found.count - 1:
+            tracker, episode = Tracker(found.forms, names), episode + 1
+        for name in summaries.keys() - {track.name for track in tracker.tracks}:
+            if (summary := summaries.pop(name)).has_moved:
+                moved[name] = summary
+    return dict(sorted(moved.items())), skipped
+
+
+def _write(
+    path: Path,
+    sightings: Iterator[list[str]],
+    moved: dict[int, Summary],
+    types: dict[int, str],
+    with_time: bool,
+    steps: Steps,
+) -> int:
+    """Returns the number of rows."""
+    numbers, rows = {name: number for number, name in enumerate(moved)}, 0
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        clocks = ["time"] * with_time + ["episode"] * bool(steps.ends)
+        writer.writerow([*files.TRACKED, *clocks, *steps.columns])
+        for frame, track, x, y, time, episode, area in sightings:
+            name = int(track)
+            if name in moved and not (area and float(area) < _CUT_OFF * moved[name].area):
+                clocks = [time] * with_time + [episode] * bool(steps.ends)
+                more = (values[int(frame)] for values in steps.columns.values())
+                writer.writerow([frame, numbers[name], x, y, types[name], *clocks, *more])
+                rows += 1
+    return rows

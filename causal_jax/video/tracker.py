@@ -1,0 +1,212 @@
+"""From each frame's blobs to objects that keep their names."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+from scipy.cluster import hierarchy
+
+from causal_jax.video.blobs import Blob, split_at_necks
+from causal_jax.video.touching import Outline, separate
+
+PATIENCE = 50  # Frames for which a hidden object is still expected.
+_SETTLING = 4  # Sightings, before which a track has no steady size and is dropped if missed.
+_SAME_SIZE, _SAME_COLOUR = 0.35, 100.0  # The most that one object changes in log area, and colour.
+_WHOLE = 0.08  # A smaller change in log area is never a sign that part of an object is hidden.
+_LOCATED, _FOLLOWED = 0.7, 0.25  # The visible share that gives a position, and a rough one.
+_SURPRISE, _FIRST_STEP = 0.03, 0.1  # Shares of the picture's diagonal.
+_MEMORY = 0.05  # The weight of a new frame in a track's running means.
+
+
+class Sighting(NamedTuple):
+    track: int
+    blob: Blob
+    alone: bool  # It touches no other object, so its look can be trusted.
+
+
+@dataclasses.dataclass(eq=False)
+class Track:
+    """One object.
+
+    Attributes:
+      name: counted from 0.
+      model: the last blob that showed it whole and alone.
+      position, angle: where it is thought to be, and how far it has turned from `model`.
+      area, wobble: running means of its area, and of the size of its changes in log area.
+      last: where and when it was last located.
+      velocity: in pixels a frame.
+      sightings: how often it was located.
+      missed: for how many frames nothing of it has been seen.
+      misfit: the first of a run of blobs that had one size, but not its own.
+    """
+
+    name: int
+    model: Blob
+    position: complex
+    area: float
+    last: tuple[complex, float]
+    angle: float = 0.0
+    wobble: float = _WHOLE / 2
+    velocity: complex = 0j
+    sightings: int = 1
+    missed: int = 0
+    misfit: Blob | None = None
+    _outline: Outline | None = None
+
+    @property
+    def outline(self) -> Outline:
+        if self._outline is None or self._outline.blob is not self.model:
+            self._outline = Outline(self.model)
+        return self._outline
+
+    def is_whole(self, blob: Blob, slack: float = 0.0) -> bool:
+        """An animal's area varies, and so it is allowed more than a ball's."""
+        return abs(math.log(blob.area / self.area)) < max(_WHOLE, 4 * self.wobble) + slack
+
+    def locate(self, centre: complex, time: float) -> None:
+        self.velocity = (centre - self.last[0]) / (time - self.last[1])
+        self.position, self.last, self.misfit = centre, (centre, time), None
+        self.sightings, self.missed = self.sightings + 1, 0
+
+
+class Tracker:
+    """Follows objects through one episode, a frame at a time."""
+
+    def __init__(self, forms: np.ndarray, names: "itertools.count[int]") -> None:
+        """`forms [F, 2]` are those of blobs from all over the recording."""
+        self.tracks: list[Track] = []
+        self._forms, self._names, self._time = forms, names, -1.0
+
+    def step(self, blobs: Sequence[Blob], picture: np.ndarray, time: float) -> list[Sighting]:
+        """The objects that can be located in a frame. `time` is in usual frames, and must rise."""
+        for track in self.tracks:
+            track.position += track.velocity * (time - self._time)
+            track.missed += 1
+        self._time = time
+        owners = self._match(blobs, picture)
+        sightings, unexplained = [], []
+        for tracks, group in self._group(blobs, owners):
+            if not tracks:
+                unexplained += group
+            elif len(tracks) == len(group) == 1:
+                sightings += self._follow(tracks[0], group[0], picture, group[0] in owners)
+            else:
+                sightings += self._share(tracks, group, picture)
+        self.tracks = [track for track in self.tracks if _is_expected(track, picture)]
+        for blob in unexplained:
+            for part in split_at_necks(blob, self._forms, picture):
+                track = Track(next(self._names), part, part.centre, part.area, (part.centre, time))
+                self.tracks.append(track)
+                sightings.append(Sighting(track.name, part, part is blob))
+        return sightings
+
+    def _match(self, blobs: Sequence[Blob], picture: np.ndarray) -> dict[Blob, Track]:
+        """Pairs tracks with blobs that could be that object alone."""
+        tracks, diagonal = self.tracks, math.hypot(*picture.shape[:2])
+        if not tracks or not blobs:
+            return {}
+        # Any object may bounce, or be struck by the fastest.
+        surprise = _SURPRISE * diagonal + 2 * max(abs(track.velocity) for track in tracks)
+        reach = np.array([[surprise + 2 * track.model.radius] for track in tracks])
+        reach += [[_FIRST_STEP * diagonal * (track.sightings == 1)] for track in tracks]
+        apart = abs(np.subtract.outer([x.position for x in tracks], [x.centre for x in blobs]))
+        growth = np.log([x.area for x in blobs]) - np.log([[x.area] for x in tracks])
+        emerging = np.array([[_is_emerging(track, picture)] for track in tracks])
+        growth = np.where(emerging & (growth > 0), np.minimum(growth, _SAME_SIZE / 2), growth)
+        colours = np.array([[x.model.colour] for x in tracks]) - [x.colour for x in blobs]
+        unlike = np.maximum(
+            abs(growth) / _SAME_SIZE, np.linalg.norm(colours, axis=2) / _SAME_COLOUR
+        )
+        # Among look-alikes distance must decide, so a small difference in look costs next to none.
+        costs = (
+            (apart / reach) ** 2 + unlike**4 / 2 + 0.02 * np.array([[x.missed > 1] for x in tracks])
+        )
+        costs = np.where(unlike < 1, costs.clip(max=1), 1)
+        pairs = zip(*optimize.linear_sum_assignment(costs), strict=True)
+        return {blobs[j]: tracks[i] for i, j in pairs if costs[i, j] < 1}
+
+    def _group(
+        self, blobs: Sequence[Blob], owners: dict[Blob, Track]
+    ) -> list[tuple[list[Track], list[Blob]]]:
+        """Tracks with the blobs that they share. One without a blob joins those at its place."""
+        groups = hierarchy.DisjointSet([*self.tracks, *blobs])
+        for blob, track in owners.items():
+            groups.merge(blob, track)
+        centres, radii = np.array([x.centre for x in blobs]), np.array([x.radius for x in blobs])
+        matched = set(owners.values())
+        for track in self.tracks:
+            if track in matched or track.sightings == 1 < track.missed:
+                continue
+            radius, gaps = track.model.radius, {}
+            reach = radius + 2 * abs(track.velocity)
+            for i in np.flatnonzero(abs(centres - track.position) < 2 * radii + reach):
+                blob = blobs[i]
+                gap = abs(blob.points - track.position).min()
+                has_room = blob not in owners or blob.area - owners[blob].area > track.area / 3
+                if gap < (reach if has_room else radius / 2):
+                    gaps[blob] = gap + radius * (not has_room)
+            for blob, gap in gaps.items():
+                is_piece = blob not in owners and blob.area < track.area and gap < radius
+                if is_piece or gap == min(gaps.values()):
+                    groups.merge(blob, track)
+        # Sets have no order, and the same video must give the same table.
+        members: dict[Blob | Track, tuple[list[Track], list[Blob]]] = {}
+        for track in self.tracks:
+            members.setdefault(groups[track], ([], []))[0].append(track)
+        for blob in blobs:
+            members.setdefault(groups[blob], ([], []))[1].append(blob)
+        return [group for group in members.values() if group[1]]
+
+    def _follow(self, track: Track, blob: Blob, picture: np.ndarray, fits: bool) -> list[Sighting]:
+        """One object in one blob."""
+        if fits and _is_emerging(track, picture):
+            track.area = max(track.area, blob.area)
+        is_whole = fits and track.is_whole(blob)
+        if fits and not blob.at_border(picture):
+            track.wobble += _MEMORY * (abs(math.log(blob.area / track.area)) - track.wobble)
+            track.area += _MEMORY * (blob.area - track.area)
+        if is_whole:
+            track.model, track.angle = blob, 0.0
+            track.locate(blob.centre, self._time)
+            return [Sighting(track.name, blob, True)]
+        # Behind something, a blob's size keeps changing. If it travels at one size, the track was
+        # wrong about its object: it may have been two.
+        if not track.misfit or abs(math.log(blob.area / track.misfit.area)) > 2 * _WHOLE:
+            track.misfit = blob
+        has_travelled = abs(blob.centre - track.misfit.centre) > 2 * track.model.radius
+        track.missed = PATIENCE + 1 if has_travelled else 0
+        if blob.area < track.area or fits:
+            track.position = blob.centre
+        elif part := separate([blob], [track.outline], [track.position], [0], picture)[0].part:
+            track.position = part.centre
+        return []
+
+    def _share(self, tracks: list[Track], blobs: list[Blob], picture: np.ndarray) -> list[Sighting]:
+        """Objects that touch, or one in pieces."""
+        poses = [x.position for x in tracks], [x.angle for x in tracks]
+        found = separate(blobs, [x.outline for x in tracks], *poses, picture)
+        sightings = []
+        for track, (part, angle, visible) in zip(tracks, found, strict=True):
+            if part and visible > _LOCATED * track.area and track.is_whole(part, _WHOLE):
+                track.angle = angle
+                track.locate(part.centre, self._time)
+                sightings.append(Sighting(track.name, part, False))
+            elif part and visible > _FOLLOWED * track.area:
+                track.position, track.angle, track.missed = part.centre, angle, 0
+        return sightings
+
+
+def _is_emerging(track: Track, picture: np.ndarray) -> bool:
+    """Whether more of the object may yet come into view."""
+    return track.sightings < _SETTLING or track.model.at_border(picture)
+
+
+def _is_expected(track: Track, picture: np.ndarray) -> bool:
+    height, width = picture.shape[:2]
+    in_view = 0 <= track.position.real < width and 0 <= track.position.imag < height
+    patience = PATIENCE if track.sightings >= _SETTLING else 2
+    return track.missed <= patience * in_view
