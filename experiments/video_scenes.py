@@ -168,7 +168,7 @@ def pong(path: Path, seed: int, frames: int) -> Truth:
         picture, _, ends[step], _, _ = env.step(actions[step])
         if ends[step]:
             picture, _ = env.reset()
-    np.savez(path, observations=pictures, actions=actions, terminals=ends)
+    np.savez_compressed(path, observations=pictures, actions=actions, terminals=ends)
     # The addresses are those that AtariARI (Anand et al., 2019) lists, and 58 is the ball's speed.
     x, y, speed = memories[:, 49] - 48.5, memories[:, 54] - 12.5, memories[:, 58].astype(np.int8)
     in_play = (memories[:, 54] > 0) & (x > 0) & (x < 159)

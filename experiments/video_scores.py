@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+import causal_jax as cj
 from causal_jax.analysis.scores import precision_recall
 from experiments.video_scenes import Truth
 
@@ -41,3 +42,17 @@ def score_edges(found: np.ndarray, true: np.ndarray) -> dict[str, float]:
     right = sum(any((t - d, a, b) in theirs for d in delays) for t, a, b in ours)
     recalled = sum(any((t + d, a, b) in ours for d in delays) for t, a, b in theirs)
     return precision_recall(right, len(ours), recalled, len(theirs))
+
+
+def found_edges(
+    model: cj.Model, data: cj.Trajectories, table: pd.DataFrame, truth: Truth
+) -> tuple[np.ndarray, np.ndarray]:
+    """Edges (frame, cause, effect) `[K, 3]` among true objects, and the held-out frames."""
+    rows = identify(table, truth)
+    true = dict(zip(zip(rows["frame"], rows["object"].astype(str)), rows["true"]))  # noqa: B905
+    names, edges = [data.names(episode) for episode in range(data.num_episodes)], []
+    for episode, step, *ends in np.concatenate([pairs for pairs, _ in model.edges(data)]):
+        frame = int(data.numbers(episode)[step])
+        edges.append([frame, *(true[frame, name] for name in names[episode][step, ends])])
+    spans = [data.numbers(episode)[start:stop] for episode, start, stop in model.report["held_out"]]
+    return np.reshape(edges, (-1, 3)).astype(int), np.concatenate(spans)

@@ -2,19 +2,22 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
-_GRID = 32, 24  # Points at which the light is measured.
+from causal_jax.video.blobs import connected_parts
+
+_GRID = 24, 18  # Points at which the light is measured.
 _DARK = 16.0  # Added to brightness in a ratio, so that black pixels say nothing.
 _LEAST_THRESHOLD, _NOISE_MULTIPLE = 10.0, 5.0
 _SHARE_OF_CONTRAST = 0.25  # Fainter differences are halos and trails of compression.
 _DARKEST_SHADOW = 0.3
 _LEAST_SHADOW, _LEAST_CORE, _CASTING = 0.1, 0.2, 0.95
 _CLEARLY = 1.5
-_SUM = np.full((1, 3), 0.5, np.float32)
+_NOISELESS = 0.9  # The share of bytes that are the same in two frames.
 _NEAR = np.ones((5, 5), np.uint8)
 
 
@@ -24,17 +27,23 @@ class Background:
 
     Attributes:
       picture: `[H, W, 3]`, prepared as `prepare` does.
+      blur: the side of the square over which noise is smoothed, or 1 if there is none.
       threshold: the least difference that counts as an object.
       shadow: the share of the light that a shadow leaves, or 1 if there are none.
     """
 
     picture: np.ndarray
+    blur: int
     threshold: float = _LEAST_THRESHOLD
     shadow: float = 1.0
 
+    @functools.cached_property
+    def _lighting(self) -> np.ndarray:
+        return _on_grid(self.picture)
+
     def prepare(self, picture: np.ndarray) -> np.ndarray:
         """A frame with its noise smoothed, and lit as the background is."""
-        return _relight(_smooth(picture), _on_grid(self.picture))
+        return _relight(_smooth(picture, self.blur), self._lighting)
 
     def difference(self, picture: np.ndarray) -> np.ndarray:
         """`[H, W]`, how far each pixel of a prepared frame is from the background or its shade."""
@@ -42,7 +51,7 @@ class Background:
         if self.shadow < 1:
             light = np.maximum(self.light(picture), np.uint8(255 * self.shadow))
             expected = cv2.multiply(expected, cv2.merge([light] * 3), scale=1 / 255)
-        return cv2.transform(cv2.absdiff(picture, expected), _SUM)
+        return _half_sum(cv2.absdiff(picture, expected))
 
     def light(self, picture: np.ndarray) -> np.ndarray:
         """`[H, W]`, a frame's brightness as a share of the background's, with 255 for all."""
@@ -58,19 +67,22 @@ class Background:
         An outline lies where the difference is half of that just inside it. That holds whatever
         the light and the texture, and so places an object to a fraction of a pixel.
         """
-        difference = self.difference(picture)
+        difference, near = self.difference(picture), np.ones((self.blur + 2,) * 2, np.uint8)
         _, mask = cv2.threshold(difference, self.threshold, 255, cv2.THRESH_BINARY)
-        share = cv2.divide(difference, cv2.dilate(difference, _NEAR), scale=255)
+        share = cv2.divide(difference, cv2.dilate(difference, near), scale=255)
         rim = cv2.addWeighted(share, 2, share, 0, -127)  # From a quarter to three quarters.
-        return cv2.max(cv2.min(rim, mask), cv2.erode(mask, _NEAR))
+        return cv2.max(cv2.min(rim, mask), cv2.erode(mask, near))
 
 
 def learn_background(pictures: list[np.ndarray]) -> Background:
     """From frames `[H, W, 3]`, which it replaces by prepared ones."""
-    light = np.median([_on_grid(_smooth(picture)) for picture in pictures], 0)
+    # A game's frames have no noise, and its objects may be only two pixels wide.
+    pairs = itertools.pairwise(pictures)
+    blur = 1 if np.median([np.mean(a[::4] == b[::4]) for a, b in pairs]) > _NOISELESS else 3
+    light = np.median([_on_grid(_smooth(picture, blur)) for picture in pictures], 0)
     for i, picture in enumerate(pictures):
-        pictures[i] = _relight(_smooth(picture), light)
-    background = Background(_median(pictures))
+        pictures[i] = _relight(_smooth(picture, blur), light)
+    background = Background(_median(pictures), blur)
     some = pictures[:: 1 + len(pictures) // 20]
     noise = np.median([background.difference(picture)[::4, ::4] for picture in some])
     floor = max(_LEAST_THRESHOLD, _NOISE_MULTIPLE * float(noise))
@@ -80,8 +92,14 @@ def learn_background(pictures: list[np.ndarray]) -> Background:
     return _with_threshold(_with_shadows(background, some), some, floor)
 
 
-def _smooth(picture: np.ndarray) -> np.ndarray:
-    return cv2.GaussianBlur(picture, (3, 3), 0)
+def _smooth(picture: np.ndarray, blur: int) -> np.ndarray:
+    return cv2.GaussianBlur(picture, (blur, blur), 0)
+
+
+def _half_sum(picture: np.ndarray) -> np.ndarray:
+    """Of the colours, up to 255. It takes a third of the time of `cv2.transform`."""
+    red, green, blue = cv2.split(picture)
+    return cv2.addWeighted(cv2.addWeighted(red, 0.5, green, 0.5, 0), 1, blue, 0.5, 0)
 
 
 def _grey(picture: np.ndarray) -> np.ndarray:
@@ -117,7 +135,7 @@ def _relight(picture: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 def _median(pictures: Sequence[np.ndarray]) -> np.ndarray:
     """Row by row, so that the frames are not held twice."""
     middle = len(pictures) // 2
-    rows = (np.stack(row, -1).astype(np.int16) for row in zip(*pictures, strict=True))
+    rows = (np.stack(row, -1).astype(np.float32) for row in zip(*pictures, strict=True))
     return np.stack([np.sort(row)[..., middle].astype(np.uint8) for row in rows])
 
 
@@ -145,23 +163,26 @@ def _without_resting(background: Background, pictures: Sequence[np.ndarray]) -> 
     """
 
     def edges(picture: np.ndarray) -> np.ndarray:
-        return cv2.transform(cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, _NEAR), _SUM)
+        return _half_sum(cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, _NEAR))
 
-    behind, vacated = edges(background.picture), []
+    behind, vacated, sizes = edges(background.picture), [], []
     for picture in pictures:
-        mask = background.mask(picture)
-        count, labels = cv2.connectedComponents(mask)
-        rim = np.flatnonzero(mask > cv2.erode(mask, None))  # type: ignore[call-overload]
-        ours, theirs = (
-            np.bincount(labels.flat[rim], x.flat[rim], count) for x in (edges(picture), behind)
-        )
-        if (is_vacated := theirs > _CLEARLY * ours).any():
-            vacated.append((picture, cv2.dilate(is_vacated[labels].view(np.uint8), _NEAR)))
+        largest = 0
+        for patch, box in connected_parts(background.mask(picture), margin=3):
+            rim = patch & (cv2.erode(patch.view(np.uint8), _NEAR) == 0)
+            largest = max(largest, area := int(patch.sum()))
+            if behind[box][rim].sum() > _CLEARLY * edges(picture[box])[rim].sum():
+                vacated.append((area, picture, patch, box))
+        sizes.append(largest)
     total = np.zeros(background.picture.shape, np.float32)
     votes = np.zeros(total.shape[:2], np.float32)
-    for picture, mask in vacated:
-        cv2.accumulate(picture, total, mask)
-        cv2.accumulate(mask, votes)
+    # A wall that a flash or a title hides for a moment is far larger than what usually moves.
+    limit = 2 * np.quantile(sizes, 0.9)
+    for area, picture, patch, box in vacated:
+        if area <= limit:
+            weight = cv2.dilate(patch.view(np.uint8), _NEAR)
+            total[box] += weight[..., None] * picture[box]
+            votes[box] += weight
     empty, where = background.picture.copy(), votes > 1
     empty[where] = (total[where] / votes[where, None]).round()
     return dataclasses.replace(background, picture=empty)

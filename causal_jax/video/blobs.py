@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
@@ -11,6 +12,8 @@ from scipy import ndimage
 _LEAST_AREA = 3.0  # Pixels.
 _ALIKE = np.array([0.15, 0.2])  # In the logarithms of area and elongation.
 _LEAST_SEEN = 3
+
+type Box = tuple[slice, slice]
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,7 +39,7 @@ class Blob:
     elongation: float
 
     @property
-    def box(self) -> tuple[slice, slice]:
+    def box(self) -> Box:
         height, width = self.alpha.shape
         return np.s_[self.top : self.top + height, self.left : self.left + width]
 
@@ -48,7 +51,7 @@ class Blob:
     @functools.cached_property
     def points(self) -> np.ndarray:
         """`[R]`, the pixels that it covers at all."""
-        y, x = np.nonzero(self.alpha)
+        y, x = np.nonzero(self.alpha > 0)
         return (x + self.left) + 1j * (y + self.top)
 
     def harmonic(self, order: int) -> complex:
@@ -56,7 +59,7 @@ class Blob:
 
         A rod has order 2, a triangle 3 and a square 4. For a disc, all are zero.
         """
-        powers = self.alpha[self.alpha > 0] * (self.points - self.centre) ** order
+        powers = math.prod([self.points - self.centre] * order, start=self.alpha[self.alpha > 0])
         return complex(powers.sum() / (abs(powers).sum() or 1))
 
     def at_border(self, picture: np.ndarray) -> bool:
@@ -67,7 +70,8 @@ class Blob:
 
 def measure(alpha: np.ndarray, left: int, top: int, picture: np.ndarray) -> Blob | None:
     """The blob with this `alpha [h, w]` at this place in the `picture`, unless it is a speck."""
-    moments = cv2.moments(alpha)
+    # OpenCV takes an array that is two wide for a list of points.
+    moments = cv2.moments(np.pad(alpha, (0, 1)) if alpha.shape[1] == 2 else alpha)
     if (area := moments["m00"]) < _LEAST_AREA:
         return None
     mean = (moments["mu20"] + moments["mu02"]) / (2 * area) + 1 / 12  # A pixel's own variance.
@@ -85,15 +89,28 @@ def measure(alpha: np.ndarray, left: int, top: int, picture: np.ndarray) -> Blob
     )
 
 
+def connected_parts(image: np.ndarray, margin: int = 0) -> Iterator[tuple[np.ndarray, Box]]:
+    """Each connected part of the bytes `image [H, W]` that are not zero, as a mask in its box.
+
+    Tracing outlines takes a fifth of the time of labelling the whole image.
+    """
+    contours, tree = cv2.findContours(image, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    for i, contour in enumerate(contours):
+        left, top, width, height = cv2.boundingRect(contour)
+        if tree[0, i, 3] < 0 and width * height >= _LEAST_AREA:  # Else a hole or a speck.
+            rows = slice(max(0, top - margin), top + height + margin)
+            columns = slice(max(0, left - margin), left + width + margin)
+            _, labels = cv2.connectedComponents(image[rows, columns])
+            x, y = contour[0, 0]
+            yield labels == labels[y - rows.start, x - columns.start], (rows, columns)
+
+
 def find_blobs(alpha: np.ndarray, picture: np.ndarray) -> list[Blob]:
     """The connected parts of `alpha [H, W]`, which is in bytes."""
-    _, labels, boxes, _ = cv2.connectedComponentsWithStats(alpha)
-    found = []
-    for label, (left, top, width, height, area) in enumerate(boxes.tolist()):
-        if label and area >= _LEAST_AREA:
-            box = np.s_[top : top + height, left : left + width]
-            patch = np.float32(1 / 255) * (alpha[box] * (labels[box] == label))
-            found.append(measure(patch, left, top, picture))
+    found = (
+        measure(np.float32(1 / 255) * (alpha[box] * mask), box[1].start, box[0].start, picture)
+        for mask, box in connected_parts(alpha)
+    )
     return [blob for blob in found if blob]
 
 

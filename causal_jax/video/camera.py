@@ -22,10 +22,17 @@ def shift(before: np.ndarray, after: np.ndarray) -> float:
     It is zero unless most corners, all over the picture, follow one pan, turn or zoom. Objects
     that move on a plain background do not.
     """
-    corners = cv2.goodFeaturesToTrack(before, 150, 0.001, max(before.shape) / 20)
+    corners = cv2.goodFeaturesToTrack(before, 80, 0.001, max(before.shape) / 20)
     if corners is None or len(corners) < _LEAST_POINTS:
         return 0.0
-    moved, found, _ = cv2.calcOpticalFlowPyrLK(before, after, corners, corners.copy())
+    moved, found, _ = cv2.calcOpticalFlowPyrLK(
+        before,
+        after,
+        corners,
+        corners.copy(),
+        winSize=(11, 11),
+        criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03),
+    )
     start, end = corners[found == 1], moved[found == 1]
     if len(start) < _LEAST_POINTS:
         return 0.0

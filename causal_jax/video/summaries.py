@@ -10,7 +10,7 @@ import numpy as np
 
 from causal_jax.video.blobs import Blob
 
-_LEAST_SIGHTINGS = 5
+_LEAST_MOVES = 4  # Each of a quarter of its radius or more.
 _EVERY = 8  # Of a long track's sightings, one in so many adds to its look.
 _MOST_TYPES = 16
 # By how much look-alikes may differ: in log area, log elongation, squareness, log brightness,
@@ -27,6 +27,8 @@ class Summary:
     start: complex
     last: tuple[complex, int]  # Where, and in which frame.
     sightings: int = 0
+    moves: int = 0
+    waypoint: complex = 0j  # Where the last move ended.
     farthest: float = 0.0  # From its start.
     longest_step: float = 0.0
     radius: float = 0.0
@@ -45,13 +47,15 @@ class Summary:
             look = [*blob.form, abs(blob.harmonic(4)), *blob.colour]
             self._sums = self._sums * bool(self.looks) + look
             self.looks += is_clear
+        if abs(blob.centre - self.waypoint) > blob.radius / 4:
+            self.waypoint, self.moves = blob.centre, self.moves + bool(self.sightings)
         self.last, self.sightings = (blob.centre, frame), self.sightings + 1
 
     @property
     def has_moved(self) -> bool:
         """A score or a lamp changes in one place, and its centre only jumps."""
         far = self.farthest > max(self.radius, 2 * self.longest_step)
-        return far and self.sightings >= _LEAST_SIGHTINGS
+        return far and self.moves >= _LEAST_MOVES
 
     @property
     def area(self) -> float:

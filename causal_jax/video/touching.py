@@ -11,6 +11,7 @@ from causal_jax.video.blobs import Blob, measure
 
 _ROUNDS, _SETTLED = 12, 0.02  # The latter in pixels.
 _ROUND = 0.15  # An outline with no stronger harmonic has no angle to follow.
+_EXPLAINED = 1.1
 _UNLIKE = 50.0  # A distance between colours, beyond which they tell objects apart.
 
 
@@ -20,7 +21,7 @@ class Outline:
     def __init__(self, blob: Blob) -> None:
         self.blob, self.margin = blob, 2 + blob.radius / 2
         pad = int(self.margin) + 2
-        alpha = np.pad(blob.alpha, pad)
+        alpha = cv2.copyMakeBorder(blob.alpha, pad, pad, pad, pad, cv2.BORDER_CONSTANT)
         outside, inside = (
             cv2.distanceTransform(x.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
             for x in (alpha < 0.5, alpha >= 0.5)
@@ -38,7 +39,11 @@ class Outline:
         start = self._centre - turn * centre
         back = np.array([[turn.real, -turn.imag, start.real], [turn.imag, turn.real, start.imag]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(self._distance, back, shape[::-1], flags=flags, borderValue=(1e3,))
+        near = cv2.warpAffine(self._distance, back, shape[::-1], flags=flags, borderValue=(1e4,))
+        # Further out, the distance from the centre will do.
+        y, x = (np.arange(size, dtype=np.float32) for size in shape)
+        far = np.sqrt((x - centre.real) ** 2 + (y[:, None] - centre.imag) ** 2)
+        return np.minimum(near, np.maximum(far, self.margin))
 
     def angle(self, part: Blob, near: float) -> float:
         """By how much `part` is turned. Of angles that look the same, the one `near` this."""
@@ -75,6 +80,8 @@ def separate(
         alpha[blob.top - top :, blob.left - left :][:height, :width] += blob.alpha
     mismatch = _mismatch(picture[top:bottom, left:right], outlines)
     margins = np.array([outline.margin for outline in outlines], np.float32)[:, None, None]
+    if alpha.sum() < _EXPLAINED * sum(outline.blob.area for outline in outlines):
+        margins += np.inf  # No stranger is among them, so even a far pixel is theirs.
     centres, angles, corner = list(centres), list(angles), complex(left, top)
     for _ in range(_ROUNDS):
         poses = zip(outlines, centres, angles, strict=True)
@@ -103,8 +110,8 @@ def _mismatch(pixels: np.ndarray, outlines: Sequence[Outline]) -> np.ndarray:
         return np.zeros((len(outlines), 1, 1), np.float32)
     offsets = pixels - colours[:, None, None]
     apart = np.sqrt(np.einsum("...i,...i->...", offsets, offsets))
-    size = max(outline.blob.radius / outline.blob.elongation for outline in outlines)
-    return 2 * size * (2 * (apart - apart.min(0)) / _UNLIKE - 1).clip(0, 1)
+    size = max(outline.blob.radius for outline in outlines)
+    return 2 * size * ((apart - apart.min(0)) / _UNLIKE - 0.5).clip(0, 1)
 
 
 def _least_of_others(values: np.ndarray) -> np.ndarray:

@@ -15,7 +15,8 @@ from causal_jax.video.touching import Outline, separate
 
 PATIENCE = 50  # Frames for which a hidden object is still expected.
 _SETTLING = 4  # Sightings, before which a track has no steady size and is dropped if missed.
-_SAME_SIZE, _SAME_COLOUR = 0.35, 100.0  # The most that one object changes in log area, and colour.
+# The most that one object changes in log area and log elongation, and in colour.
+_SAME_FORM, _SAME_COLOUR = np.array([0.35, 0.6]), 100.0
 _WHOLE = 0.08  # A smaller change in log area is never a sign that part of an object is hidden.
 _LOCATED, _FOLLOWED = 0.7, 0.25  # The visible share that gives a position, and a rough one.
 _SURPRISE, _FIRST_STEP = 0.03, 0.1  # Shares of the picture's diagonal.
@@ -109,22 +110,20 @@ class Tracker:
         tracks, diagonal = self.tracks, math.hypot(*picture.shape[:2])
         if not tracks or not blobs:
             return {}
-        # Any object may bounce, or be struck by the fastest.
-        surprise = _SURPRISE * diagonal + 2 * max(abs(track.velocity) for track in tracks)
-        reach = np.array([[surprise + 2 * track.model.radius] for track in tracks])
-        reach += [[_FIRST_STEP * diagonal * (track.sightings == 1)] for track in tracks]
-        apart = abs(np.subtract.outer([x.position for x in tracks], [x.centre for x in blobs]))
-        growth = np.log([x.area for x in blobs]) - np.log([[x.area] for x in tracks])
-        emerging = np.array([[_is_emerging(track, picture)] for track in tracks])
-        growth = np.where(emerging & (growth > 0), np.minimum(growth, _SAME_SIZE / 2), growth)
-        colours = np.array([[x.model.colour] for x in tracks]) - [x.colour for x in blobs]
-        unlike = np.maximum(
-            abs(growth) / _SAME_SIZE, np.linalg.norm(colours, axis=2) / _SAME_COLOUR
+        due, radius = (
+            np.array([[x.position] for x in tracks]),
+            np.array([[x.model.radius] for x in tracks]),
         )
-        # Among look-alikes distance must decide, so a small difference in look costs next to none.
-        costs = (
-            (apart / reach) ** 2 + unlike**4 / 2 + 0.02 * np.array([[x.missed > 1] for x in tracks])
-        )
+        # An object may bounce, or be struck by any that can get to it.
+        speed = np.array([abs(x.velocity) for x in tracks])
+        can_strike = abs(due - due.T) < radius + radius.T + 2 * speed
+        reach = _SURPRISE * diagonal + 2 * radius + 2 * (speed * can_strike).max(1, keepdims=True)
+        reach += [[_FIRST_STEP * diagonal * (x.sightings == 1)] for x in tracks]
+        apart = abs(due - [x.centre for x in blobs])
+        unlike = _compare_looks(tracks, blobs, picture)
+        # Among look-alikes distance must decide, so a small difference in look costs next to
+        # nothing. An object that was just seen goes before one that was not.
+        costs = (apart / reach) ** 2 + unlike**4 / 2 + [[0.02 * (x.missed > 1)] for x in tracks]
         costs = np.where(unlike < 1, costs.clip(max=1), 1)
         pairs = zip(*optimize.linear_sum_assignment(costs), strict=True)
         return {blobs[j]: tracks[i] for i, j in pairs if costs[i, j] < 1}
@@ -147,6 +146,8 @@ class Tracker:
                 blob = blobs[i]
                 gap = abs(blob.points - track.position).min()
                 has_room = blob not in owners or blob.area - owners[blob].area > track.area / 3
+                # On top of another colour it shows, though the blob is no larger for it.
+                has_room |= math.dist(blob.colour, track.model.colour) > _SAME_COLOUR
                 if gap < (reach if has_room else radius / 2):
                     gaps[blob] = gap + radius * (not has_room)
             for blob, gap in gaps.items():
@@ -198,6 +199,19 @@ class Tracker:
             elif part and visible > _FOLLOWED * track.area:
                 track.position, track.angle, track.missed = part.centre, angle, 0
         return sightings
+
+
+def _compare_looks(
+    tracks: Sequence[Track], blobs: Sequence[Blob], picture: np.ndarray
+) -> np.ndarray:
+    """`[tracks, blobs]`, from 0 for the same look to 1 or more if it cannot be that object."""
+    known = np.log([[(x.area, x.model.elongation)] for x in tracks])
+    change = (np.log([(x.area, x.elongation) for x in blobs]) - known) / _SAME_FORM
+    emerging = np.array([[_is_emerging(track, picture)] for track in tracks])
+    form = abs(change).max(2)
+    form = np.where(emerging & (change[..., 0] > 0), np.minimum(form, 0.5), form)
+    colours = np.array([[x.model.colour] for x in tracks]) - [x.colour for x in blobs]
+    return np.maximum(form, np.linalg.norm(colours, axis=2) / _SAME_COLOUR)
 
 
 def _is_emerging(track: Track, picture: np.ndarray) -> bool:
