@@ -311,10 +311,10 @@ def _fit_filter(
         moved = (states[1:][paired] - states[:-1][paired])[:, position]
         dt = slope(states[:-1][paired][:, velocity].ravel(), moved.ravel())
 
-    def error(memory: float) -> np.ndarray:
+    def error(memory: float, power: int = 1) -> np.ndarray:
         guess, flight = map(np.array, Filter(dt, layout, (memory,) * size, 1)(states, present))
         guess[..., position] += flight
-        errors = np.abs(guess[:-1][paired] - states[1:][paired]).mean(0)
+        errors = (np.abs(guess[:-1][paired] - states[1:][paired]) ** power).mean(0)
         for group in (position, velocity):
             errors[group] = errors[group].sum()
         return errors
@@ -323,5 +323,10 @@ def _fit_filter(
     errors = np.stack([0.95 * error(0), *map(error, _MEMORIES)])
     memory = np.array([0, *_MEMORIES])[errors.argmin(0)]
     memory[list(angles)] = 0
+    # Without velocities it spreads a collision over further steps, and its edges with it. Squared
+    # errors show whether such rare events outweigh the noise.
+    smooths = position and not velocity and memory[position[0]]
+    if smooths and (error(memory[position[0]], 2) > error(0, 2))[position[0]]:
+        memory[position] = 0
     window = count_frames(layout, memory.max(), _FORGOTTEN, _LONGEST_WINDOW)
     return Filter(dt, layout, tuple(memory.tolist()), window)
