@@ -73,6 +73,15 @@ class HeldOut:
         return self.table.frames[self.rows // self.table.crowd]
 
     @functools.cached_property
+    def types(self) -> np.ndarray:
+        """`[R]`, each row's index into the schema's `type_names`, or 0 if it has none."""
+        schema = self.model.schema
+        one_hot = self.table.nodes.attributes[self.rows, len(schema.layout.other) :]
+        return (
+            one_hot[:, : len(schema.type_names)].argmax(1) if schema.type_names else 0 * self.rows
+        )
+
+    @functools.cached_property
     def groups(self) -> dict[str, np.ndarray]:
         """`[R]` each: three ways to group rows into pieces that may be independent."""
         who = self.table.identities.ravel()[self.rows]

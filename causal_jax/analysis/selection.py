@@ -23,6 +23,7 @@ _ENOUGH_OBJECTS = 10_000  # Held-out object-steps, for one test.
 _TRIED_OBJECTS = 150_000
 _RINGS, _EXCEPTIONAL = 20, 0.1  # The latter is of the largest share of pairs that have an edge.
 _LEAST_EDGES = 100
+_LEAST_OF_A_TYPE = 200  # Held-out object-steps.
 _LESS_HELPFUL = 2 / 3  # Of the gain of the nearer edges over the own past.
 _LEAST_CUT = 0.2  # Of the edges. A thin rim of weak ones is no sign of a fault.
 
@@ -43,6 +44,8 @@ def select(run: Run, gated: Fit) -> tuple[Fit, Evidence | None]:
         return gated, first
     if (limited := _limit_contact(run, gated, second)) is not gated:
         first = examine(run, limited) or first
+    if first.interacts and _explains_a_type(first, second):
+        return first.fit, first
     if first.error > _FAR_WORSE * second.error_alone:
         first = dataclasses.replace(first, loses_to=("own_past_alone",))
     if second.company.sigmas <= SIGMAS and (first.loses_to or first.company.sigmas <= SIGMAS):
@@ -55,6 +58,22 @@ def select(run: Run, gated: Fit) -> tuple[Fit, Evidence | None]:
     else:
         best = max(first, second, key=_standing)
     return best.fit, best
+
+
+def _explains_a_type(gated: Evidence, smooth: Evidence) -> bool:
+    """Whether gated edges forecast some type of object far better than anything else does.
+
+    Summed over all types, a ball's rare hits are lost beside the jitter of the paddles.
+    """
+    ours, theirs = gated.held_out.types, smooth.held_out.types
+    for kind in range(len(gated.fit.model.schema.type_names)):
+        if min((ours == kind).sum(), (theirs == kind).sum()) >= _LEAST_OF_A_TYPE:
+            error, alone = (
+                np.square(x[ours == kind]).mean() for x in (gated.errors, gated.errors_alone)
+            )
+            if _FAR_WORSE * error < min(alone, np.square(smooth.errors[theirs == kind]).mean()):
+                return True
+    return False
 
 
 def _look_again(run: Run, evidence: Evidence) -> Evidence:
