@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from causal_jax.analysis import evaluation, verdict
+from causal_jax.analysis.actions import find_moved_types
 from causal_jax.analysis.lasting import discover_links
 from causal_jax.analysis.selection import select
 from causal_jax.analysis.series import discover_series
@@ -90,6 +91,13 @@ def _discover_edges(run: Run) -> Finding:
     """With causes that the state shows."""
     fit, evidence = select(run, run.parts.learner(run))
     (found, figures), model = verdict.judge(run, evidence), fit.model
+    details = {}
+    if evidence is not None and run.parts.learner.selects:
+        moved = find_moved_types(run.corpus, evidence)
+        if moved is not None:
+            model = model.replace(encoding=model.encoding.replace(moved=moved))
+            answers = (None if np.isnan(x) else bool(x) for x in moved)
+            details["action_moves"] = dict(zip(model.schema.type_names, answers, strict=True))
     if not found.has_edges and run.parts.learner.selects:
         model = model.replace(causes=fit.alone, has_edges=False)
     if evidence is not None:
@@ -97,7 +105,7 @@ def _discover_edges(run: Run) -> Finding:
         change = evidence.held_out.table.change[evidence.held_out.rows]
         share = errors / (float(np.square(change, dtype=float).mean()) or 1.0)
         model = model.replace(support=model.support.replace(error=share))
-    return Finding(model, found, figures, {})
+    return Finding(model, found, figures, details)
 
 
 def _report(run: Run, finding: Finding) -> Model:

@@ -116,6 +116,8 @@ class Encoding(struct.PyTreeNode):
       steering: `[types, A, P]`, the displacement that an action adds, if any. Pairs and walls are
         judged by the course that results, so the networks need not learn it from rare contacts.
       layout: the meaning of the features.
+      moved: `[types]`, 1 or 0 where a test showed that the action does or does not move a type,
+        and else NaN.
     """
 
     length: float
@@ -127,6 +129,7 @@ class Encoding(struct.PyTreeNode):
     scale: np.ndarray
     steering: np.ndarray | None
     layout: Layout = struct.field(pytree_node=False)
+    moved: np.ndarray | None = None
 
     def encode(self, seen: Observations, walls: Array) -> Nodes:
         """For an arena with `walls [2, P]`."""

@@ -160,7 +160,7 @@ class Model:
             return by_object(jnp.concatenate([jnp.sort(parents, 0), active[direct:-OWN_EVENTS]]))
 
         def probabilities(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
-            edges, acted = self._probabilities(causes, logits, senders, direct)
+            edges, acted = self._probabilities(causes, logits, senders, direct, seen.types)
             return by_object(edges), acted.reshape(scene) * window.present[:, -1]
 
         posterior = None
@@ -291,17 +291,27 @@ class Model:
         return senders, self.causes(batch, senders)
 
     def _probabilities(
-        self, causes: Causes | Weighted, logits: jax.Array, senders: jax.Array, direct: int
+        self,
+        causes: Causes | Weighted,
+        logits: jax.Array,
+        senders: jax.Array,
+        direct: int,
+        types: Array,
     ) -> tuple[jax.Array, jax.Array]:
         """From `logits [S, M]`, those of each sender `[K, M]` and of the action `[M]`."""
         chances = jnp.where(causes.valid, jax.nn.sigmoid(logits), 0)
         edges = chances[:direct]
         if causes.via is not None:
             edges = jnp.minimum(causes.via, edges).max(1).at[:direct].max(edges)
-        if not self.schema.actions or len(chances) == direct:  # f then always sees any action.
-            return edges, jnp.full(senders.shape[1], float(bool(self.schema.actions)))
-        acted = chances[direct]
-        if self.encoding.steering is not None:
+        has_gate = self.schema.actions and len(chances) > direct  # Else f always sees any action.
+        acted = jnp.full(senders.shape[1], float(bool(self.schema.actions)))
+        acted = chances[direct] if has_gate else acted
+        if self.encoding.moved is not None:
+            tested = jnp.asarray(self.encoding.moved)[types]
+            # Steering acts at every step. Without it, the gate still says when.
+            always = (tested == 1) & (self.encoding.steering is not None)
+            acted = jnp.where(tested == 0, 0.0, jnp.where(always, 1.0, acted))
+        if has_gate and self.encoding.steering is not None:
             # The action also reaches whoever meets an object that it has steered.
             acted = jnp.maximum(acted, jnp.minimum(edges, acted[senders]).max(0))
         return edges, acted
