@@ -49,6 +49,9 @@ def found_edges(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Edges (frame, cause, effect) `[K, 3]` among true objects, and the held-out frames."""
     rows = identify(table, truth)
+    # Where one object is on top of another, the nearest is for a moment the wrong one.
+    usual = rows.groupby("object")["true"].rolling(5, 1, center=True).median()
+    rows["true"] = usual.droplevel(0).astype(int)
     true = dict(zip(zip(rows["frame"], rows["object"].astype(str)), rows["true"]))  # noqa: B905
     names, edges = [data.names(episode) for episode in range(data.num_episodes)], []
     for episode, step, *ends in np.concatenate([pairs for pairs, _ in model.edges(data)]):
