@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from causal_jax.training.cache import enable_compilation_cache
     from causal_jax.training.checkpoints import Checkpoints
     from causal_jax.training.devices import over_seeds
+    from causal_jax.video import track
 
 # Names load on first use, so that `causal-jax --help` does not wait for JAX.
 _HOMES = {
@@ -40,6 +41,7 @@ _HOMES = {
     "training.cache": ["enable_compilation_cache"],
     "training.checkpoints": ["Checkpoints"],
     "training.devices": ["over_seeds"],
+    "video": ["track"],
 }
 _PACKAGES = ["control", "envs", "meta", "plots", "scm"]
 __all__ = sorted([*_PACKAGES, *(name for names in _HOMES.values() for name in names)])

@@ -1,5 +1,6 @@
 """`causal-jax discover`."""
 
+import contextlib
 import dataclasses
 import functools
 import threading
@@ -13,7 +14,7 @@ from absl import flags
 
 from causal_jax import envs, plots, storage
 from causal_jax.analysis import verdict
-from causal_jax.cli import options, runs
+from causal_jax.cli import clips, options, runs
 from causal_jax.cli.reading import announce
 from causal_jax.data import files
 from causal_jax.data.account import Account, account_lines
@@ -39,7 +40,12 @@ _FAULTS = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job(runs.Job):
-    data: str | None = setting(None, "A file of trajectories, or a folder. The gas if unset.")
+    data: str | None = setting(
+        None, "Trajectories or a video: a file or a folder. The gas if unset."
+    )
+    actions: str | None = setting(
+        None, "For a video: a .npy or .csv file with each frame's action."
+    )
 
 
 def define(values: flags.FlagValues) -> None:
@@ -50,10 +56,12 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     job, config = options.read(values, Job), options.read(values, DiscoverConfig)
     lock = threading.Lock()  # Seeds run side by side, and the data is read once.
+    clip = clips.open_clip(job.data, job.actions)
 
     @functools.cache
     def read() -> tuple[Sequence[Trajectories], Account]:
-        data = files.open_data(str(job.data), options.read(values, Columns))
+        columns = options.read(values, Columns)
+        data = [clip.read(columns)] if clip else files.open_data(str(job.data), columns)
         return data, announce(data, config)
 
     def train(key: jax.Array, checkpoints: Checkpoints) -> runs.Trained:
@@ -65,13 +73,15 @@ def run(values: flags.FlagValues) -> None:
         write = functools.partial(
             _write,
             model,
+            clip,
             account_lines(reading) if reading else [],
             *_held_out_episode(model, data),
         )
         report = {**model.report, "reading": reading, "config": dataclasses.asdict(config)}
         return runs.Trained(report, model.curves, _summary(model.report), write)
 
-    runs.run(job, _FILES, train, verdict.pool)
+    with clip or contextlib.nullcontext():
+        runs.run(job, _FILES + clips.FILES * bool(clip), train, verdict.pool)
 
 
 def _held_out_episode(
@@ -88,7 +98,13 @@ def _held_out_episode(
 
 
 def _write(
-    model: Model, reading: list[str], data: Trajectories, episode: int, steps: range, folder: Path
+    model: Model,
+    clip: clips.Clip | None,
+    reading: list[str],
+    data: Trajectories,
+    episode: int,
+    steps: range,
+    folder: Path,
 ) -> None:
     storage.save_model(model, folder)
     frames = np.zeros((data.num_episodes, data.num_steps), bool)
@@ -99,7 +115,10 @@ def _write(
         panels["true"] = true
     position = model.schema.columns(data)[model.schema.position].tolist()
     view: dict[str, Any] = {"position": position, "episode": episode}
-    plots.animate(folder / "episode.gif", data, panels, **view, steps=steps[:_GIF_STEPS])
+    if clip:
+        data = clip.write(folder, data, panels["found"], episode, steps[:_GIF_STEPS])
+    else:
+        plots.animate(folder / "episode.gif", data, panels, **view, steps=steps[:_GIF_STEPS])
     text = model.report["verdict"], _summary(model.report) + reading
     plots.write_page(folder / "report.html", *text, model.curves, data, panels, **view, steps=steps)
 
@@ -113,6 +132,9 @@ def _summary(report: dict[str, Any]) -> list[str]:
     ]
     if "series" in report:
         lines[2:] = _describe_series(report["series"])
+    for answer, text in {True: "moves", False: "does not move"}.items():
+        if kinds := [x for x, moved in report.get("action_moves", {}).items() if moved is answer]:
+            lines.append(f"The action {text} the objects of type {', '.join(kinds)}.")
     aside = report["set_aside"]
     faults = [f"{aside[kind]} {text}" for kind, text in _FAULTS.items() if aside[kind]]
     if aside["velocities"]:

@@ -12,7 +12,7 @@ from causal_jax.cli import options
 from causal_jax.cli.hosts import Hosts
 from causal_jax.data import outputs
 from causal_jax.data.errors import require
-from causal_jax.data.files import Folder
+from causal_jax.data.files import Folder, is_video, list_images
 from causal_jax.data.settings import setting
 from causal_jax.training.checkpoints import Checkpoints, remove_checkpoint, versions
 from causal_jax.training.devices import over_seeds
@@ -94,6 +94,11 @@ def _inputs(job: Job) -> Sequence[Path]:
     """The files behind `--data`, if the command has that flag."""
     if (data := vars(job).get("data")) is None:
         return []
+    if is_video(data):
+        return [
+            *(list_images(Path(data)) if Path(data).is_dir() else [Path(data)]),
+            *map(Path, filter(None, [vars(job).get("actions")])),
+        ]
     return Folder(data).paths if Path(data).is_dir() else [Path(data)]
 
 
