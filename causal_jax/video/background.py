@@ -8,15 +8,21 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from causal_jax.video.blobs import connected_parts
+from causal_jax.data.errors import require
+from causal_jax.video.blobs import Blob, connected_parts, measure
 
+UNSTEADY = "the video has no steady background; it needs one scene, and a camera that does not move"
 _GRID = 24, 18  # Points at which the light is measured.
 _DARK = 16.0  # Added to brightness in a ratio, so that black pixels say nothing.
 _LEAST_THRESHOLD, _NOISE_MULTIPLE = 10.0, 5.0
-_SHARE_OF_CONTRAST = 0.25  # Fainter differences are halos and trails of compression.
+_MOST_NOISE = 15.0
+_DISTINCT = 1.8  # Times the threshold, which a blob must reach somewhere.
+_SPOT = 1.4  # Times a blob's mean difference.
+_SHARE_OF_CONTRAST = 0.3  # Fainter differences are halos and trails of compression.
 _DARKEST_SHADOW = 0.3
 _LEAST_SHADOW, _LEAST_CORE, _CASTING = 0.1, 0.2, 0.95
 _CLEARLY = 1.5
+_LARGEST_OBJECT, _LEAST_BARED, _LEAST_ALIKE = 0.4, 0.1, 0.03
 _NOISELESS = 0.9  # The share of bytes that are the same in two frames.
 _NEAR = np.ones((5, 5), np.uint8)
 
@@ -61,17 +67,25 @@ class Background:
         """`[H, W]`, 1 where a prepared frame shows an object, and else 0."""
         return (self.difference(picture) > int(self.threshold)).view(np.uint8)
 
-    def alpha(self, picture: np.ndarray) -> np.ndarray:
-        """`[H, W]`, how much of each pixel of a prepared frame is covered, with 255 for all.
+    def find_blobs(self, picture: np.ndarray) -> list[Blob]:
+        """What a prepared frame shows that the background does not.
 
         An outline lies where the difference is half of that just inside it. That holds whatever
         the light and the texture, and so places an object to a fraction of a pixel.
         """
         difference, near = self.difference(picture), np.ones((self.blur + 2,) * 2, np.uint8)
-        _, mask = cv2.threshold(difference, self.threshold, 255, cv2.THRESH_BINARY)
-        share = cv2.divide(difference, cv2.dilate(difference, near), scale=255)
-        rim = cv2.addWeighted(share, 2, share, 0, -127)  # From a quarter to three quarters.
-        return cv2.max(cv2.min(rim, mask), cv2.erode(mask, near))
+        blobs = []
+        for patch, box in connected_parts((difference > int(self.threshold)).view(np.uint8)):
+            values = difference[box] * patch
+            if values.max() > _DISTINCT * self.threshold:
+                # A bright spot near the outline must not eat into the duller part around it.
+                usual = cv2.mean(values, patch.view(np.uint8))[0]
+                inside = np.minimum(cv2.dilate(values, near), np.float32(_SPOT * usual))
+                rim = 2 * (values / inside.clip(1)) - 0.5  # From a quarter to three quarters.
+                core = cv2.erode(patch.view(np.uint8), near, borderValue=(0,))
+                alpha = np.maximum(np.minimum(rim, 1), core)
+                blobs.append(measure(alpha, box[1].start, box[0].start, picture))
+        return [blob for blob in blobs if blob]
 
 
 def learn_background(pictures: list[np.ndarray]) -> Background:
@@ -85,8 +99,10 @@ def learn_background(pictures: list[np.ndarray]) -> Background:
     background = Background(_median(pictures), blur)
     some = pictures[:: 1 + len(pictures) // 20]
     noise = np.median([background.difference(picture)[::4, ::4] for picture in some])
+    require(noise < _MOST_NOISE, UNSTEADY)
     floor = max(_LEAST_THRESHOLD, _NOISE_MULTIPLE * float(noise))
     background = _with_threshold(background, some, floor)
+    background = _without_lingering(background, pictures)
     for _ in range(2):
         background = _without_resting(background, pictures)
     return _with_threshold(_with_shadows(background, some), some, floor)
@@ -143,16 +159,47 @@ def _with_threshold(
     background: Background, pictures: Sequence[np.ndarray], floor: float
 ) -> Background:
     """The threshold rises from the noise's `floor` to a share of the faintest objects' contrast."""
-    peaks = []
+    means = []
     for picture in pictures:
         difference = background.difference(picture)
         mask = difference > floor
-        count, labels = cv2.connectedComponents(mask.view(np.uint8))
-        highest = np.zeros(count, np.uint8)
-        np.maximum.at(highest, labels[mask], difference[mask])
-        peaks.append(highest[labels[mask]])
-    contrast = np.quantile(every, 0.1) if len(every := np.concatenate(peaks)) else 0.0
+        labels = cv2.connectedComponents(mask.view(np.uint8))[1][mask]
+        means.append(np.bincount(labels, difference[mask])[labels] / np.bincount(labels)[labels])
+    contrast = np.quantile(every, 0.1) if len(every := np.concatenate(means)) else 0.0
     return dataclasses.replace(background, threshold=max(floor, _SHARE_OF_CONTRAST * contrast))
+
+
+def _without_lingering(background: Background, pictures: Sequence[np.ndarray]) -> Background:
+    """Takes out objects that never quite leave their place, and guesses what lies under them.
+
+    In the median, such an object is a small patch that stands out from its surroundings, has the
+    colour of something that moves, and in some frames gives way in part to those surroundings.
+    """
+    median = background.picture
+    coarse = cv2.medianBlur(cv2.resize(median, (64, 48), interpolation=cv2.INTER_AREA), 25)
+    around = cv2.resize(coarse, median.shape[1::-1])
+    standing = _half_sum(cv2.absdiff(median, around))
+    bared, colours = np.zeros(standing.shape, np.uint8), []
+    for picture in pictures:
+        mask, away = background.mask(picture), _half_sum(cv2.absdiff(picture, around))
+        bared += mask & (away < standing // 3)
+        moving = np.flatnonzero(mask & (standing < away // 3))
+        colours.append(picture.reshape(-1, 3)[moving[:: 1 + len(moving) // 100]])
+    palette, gone = np.concatenate(colours), np.zeros_like(bared)
+    for patch, box in connected_parts((standing > 1.5 * background.threshold).view(np.uint8)):
+        is_small = max(patch.shape) < _LARGEST_OBJECT * min(standing.shape)
+        if is_small and len(palette) and np.mean(bared[box][patch] > 1) > _LEAST_BARED:
+            unlike = abs(palette - np.median(median[box][patch], 0)).sum(1) / 2
+            gone[box] |= patch & (np.mean(unlike < background.threshold) > _LEAST_ALIKE)
+    gone = cv2.dilate(gone, _NEAR)
+    guess = cv2.inpaint(median, gone, 3, cv2.INPAINT_TELEA)
+    total, votes = np.zeros((gone.sum(), 3)), np.zeros((gone.sum(), 1))
+    where, guessed = np.nonzero(gone), guess[gone > 0].astype(float)
+    for pixels in (picture[where] for picture in pictures):
+        is_bare = abs(pixels - guessed).sum(1, keepdims=True) / 2 < background.threshold
+        total, votes = total + is_bare * pixels, votes + is_bare
+    guess[where] = np.where(votes > 0, total / votes.clip(1), guessed).round()
+    return dataclasses.replace(background, picture=guess)
 
 
 def _without_resting(background: Background, pictures: Sequence[np.ndarray]) -> Background:

@@ -62,6 +62,10 @@ class Blob:
         powers = math.prod([self.points - self.centre] * order, start=self.alpha[self.alpha > 0])
         return complex(powers.sum() / (abs(powers).sum() or 1))
 
+    def count_alike(self, forms: np.ndarray) -> int:
+        """How many of `forms [F, 2]` are like its own."""
+        return int((abs(forms - self.form) < _ALIKE).all(1).sum())
+
     def at_border(self, picture: np.ndarray) -> bool:
         rows, columns = self.box
         height, width = picture.shape[:2]
@@ -105,15 +109,6 @@ def connected_parts(image: np.ndarray, margin: int = 0) -> Iterator[tuple[np.nda
             yield labels == labels[y - rows.start, x - columns.start], (rows, columns)
 
 
-def find_blobs(alpha: np.ndarray, picture: np.ndarray) -> list[Blob]:
-    """The connected parts of `alpha [H, W]`, which is in bytes."""
-    found = (
-        measure(np.float32(1 / 255) * (alpha[box] * mask), box[1].start, box[0].start, picture)
-        for mask, box in connected_parts(alpha)
-    )
-    return [blob for blob in found if blob]
-
-
 def split_at_necks(blob: Blob, forms: np.ndarray, picture: np.ndarray) -> list[Blob]:
     """The objects in a blob that has no past to tell them apart.
 
@@ -122,7 +117,7 @@ def split_at_necks(blob: Blob, forms: np.ndarray, picture: np.ndarray) -> list[B
     """
 
     def seen(part: Blob | None) -> int:
-        return int((abs(forms - part.form) < _ALIKE).all(1).sum()) if part else 0
+        return part.count_alike(forms) if part else 0
 
     inside = np.pad(blob.alpha > 0.5, 1).view(np.uint8)
     depth = cv2.distanceTransform(inside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)[1:-1, 1:-1]

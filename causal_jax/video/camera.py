@@ -16,11 +16,12 @@ def thumbnail(picture: np.ndarray) -> np.ndarray:
     return cv2.convertScaleAbs(small, alpha=100 / max(50.0, float(np.median(small))))
 
 
-def shift(before: np.ndarray, after: np.ndarray) -> float:
+def shift(before: np.ndarray, after: np.ndarray, levels: int) -> float:
     """How far the whole view moves between two thumbnails, as a share of its longer side.
 
     It is zero unless most corners, all over the picture, follow one pan, turn or zoom. Objects
-    that move on a plain background do not.
+    that move on a plain background do not. Each of `levels` doubles the motion that can be
+    found, but lets large objects mislead the search.
     """
     corners = cv2.goodFeaturesToTrack(before, 80, 0.001, max(before.shape) / 20)
     if corners is None or len(corners) < _LEAST_POINTS:
@@ -31,6 +32,7 @@ def shift(before: np.ndarray, after: np.ndarray) -> float:
         corners,
         corners.copy(),
         winSize=(11, 11),
+        maxLevel=levels,
         criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03),
     )
     start, end = corners[found == 1], moved[found == 1]

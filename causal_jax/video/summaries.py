@@ -10,7 +10,7 @@ import numpy as np
 
 from causal_jax.video.blobs import Blob
 
-_LEAST_MOVES = 4  # Each of a quarter of its radius or more.
+_LEAST_MOVES = 4  # Each of an eighth of its radius or more.
 _EVERY = 8  # Of a long track's sightings, one in so many adds to its look.
 _MOST_TYPES = 16
 # By how much look-alikes may differ: in log area, log elongation, squareness, log brightness,
@@ -37,7 +37,7 @@ class Summary:
     _sums: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(6))
 
     def add(self, frame: int, blob: Blob, is_clear: bool) -> None:
-        """`is_clear` says that it touches neither another object nor the frame's border."""
+        """`is_clear` says that it is seen whole, and touches no other object."""
         step = abs(blob.centre - self.last[0])
         self.longest_step = max(self.longest_step, step / min(max(1, frame - self.last[1]), 2))
         self.farthest = max(self.farthest, abs(blob.centre - self.start))
@@ -47,14 +47,14 @@ class Summary:
             look = [*blob.form, abs(blob.harmonic(4)), *blob.colour]
             self._sums = self._sums * bool(self.looks) + look
             self.looks += is_clear
-        if abs(blob.centre - self.waypoint) > blob.radius / 4:
+        if abs(blob.centre - self.waypoint) > blob.radius / 8:
             self.waypoint, self.moves = blob.centre, self.moves + bool(self.sightings)
         self.last, self.sightings = (blob.centre, frame), self.sightings + 1
 
     @property
     def has_moved(self) -> bool:
         """A score or a lamp changes in one place, and its centre only jumps."""
-        far = self.farthest > max(self.radius, 2 * self.longest_step)
+        far = self.farthest > max(self.radius / 2, 2 * self.longest_step)
         return far and self.moves >= _LEAST_MOVES
 
     @property
@@ -79,17 +79,19 @@ def assign_types(tracks: Sequence[Summary]) -> list[str]:
     The longest tracks found the types, and each other track joins the one it looks most like.
     Types of one colour are numbered from the largest: `red`, `red 2`.
     """
-    founders: list[Summary] = []
     looks = np.zeros((0, len(_ALIKE)))
-    for track in sorted(tracks, key=lambda track: -track.sightings):
+    for track in sorted(tracks, key=lambda track: -track.looks):
         is_new = (abs(looks - track.look) > _ALIKE).any(1).all()
-        if is_new and len(founders) < _MOST_TYPES and (track.looks or not founders):
-            founders, looks = [*founders, track], np.vstack([looks, track.look])
+        if is_new and len(looks) < _MOST_TYPES and (track.looks or not len(looks)):
+            looks = np.vstack([looks, track.look])
+    kinds = np.array([np.square((looks - x.look) / _ALIKE).sum(1).argmin() for x in tracks])
+    colours, weights = np.array([x.colour for x in tracks]), np.array([x.sightings for x in tracks])
     names, counts = {}, collections.Counter[str]()
-    for i in np.argsort(-looks[:, 0], kind="stable"):
-        counts[colour := _name_colour(founders[i].colour)] += 1
-        names[i] = f"{colour} {counts[colour]}".removesuffix(" 1")
-    return [names[np.square((looks - track.look) / _ALIKE).sum(1).argmin()] for track in tracks]
+    for kind in np.argsort(-looks[:, 0], kind="stable"):
+        colour = _name_colour(np.average(colours, 0, weights * (kinds == kind)))
+        counts[colour] += 1
+        names[kind] = f"{colour} {counts[colour]}".removesuffix(" 1")
+    return [names[kind] for kind in kinds]
 
 
 def _name_colour(colour: np.ndarray) -> str:

@@ -9,7 +9,6 @@ from tqdm import tqdm
 from causal_jax.data.errors import require
 from causal_jax.video import camera
 from causal_jax.video.background import Background, learn_background
-from causal_jax.video.blobs import find_blobs
 from causal_jax.video.footage import Footage
 
 _SAMPLES = 64
@@ -55,15 +54,17 @@ def survey(footage: Footage, progress: bool) -> Survey:
                 pictures.append(picture)
                 views.append(view)
             # The frame before shows fast motion, the sample before a knock, and the first a drift.
-            earlier = [*views[:-1][:1], *views[1:-1][-1:]] if views[-1] is view else views[-1:]
+            earlier = [(views[-1], 3)]
+            if views[-1] is view:
+                earlier = [(views[0], 0), (views[max(0, len(views) - 2)], 2)]
             require(
-                all(camera.shift(other, view) < _CAMERA_SHIFT for other in earlier),
+                all(camera.shift(x, view, levels) < _CAMERA_SHIFT for x, levels in earlier),
                 f"the camera moves in {footage.name}, by frame {frame.number}, and tracking needs "
                 "a fixed one; stabilise the video, or cut out a part in which it is still",
             )
     require(count > 2, f"{footage.name} is damaged: only {count} of its frames can be decoded")
     background = learn_background(pictures)
-    forms = [blob.form for x in pictures for blob in find_blobs(background.alpha(x), x)]
+    forms = [blob.form for x in pictures for blob in background.find_blobs(x)]
     usual = float(np.median(intervals)) if shortest > 0 else None
     is_uneven = bool(usual and max(longest - usual, usual - shortest) > _UNEVEN * usual)
     return Survey(background, np.reshape(forms, (-1, 2)), count, usual, is_uneven)

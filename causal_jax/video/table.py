@@ -4,6 +4,7 @@ import csv
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +15,8 @@ from causal_jax.data import files
 from causal_jax.data.errors import require
 from causal_jax.data.outputs import PathLike
 from causal_jax.data.trajectories import Trajectories
-from causal_jax.video.blobs import find_blobs
-from causal_jax.video.footage import Footage
+from causal_jax.video.background import UNSTEADY, Background
+from causal_jax.video.footage import Footage, Frame
 from causal_jax.video.steps import Steps, read_steps
 from causal_jax.video.summaries import Summary, assign_types
 from causal_jax.video.survey import Survey, survey
@@ -24,7 +25,7 @@ from causal_jax.video.tracker import Tracker
 MAX_BLOBS = 2000  # In one frame.
 _MOST_COVERED = 0.6  # Of a frame. More is a flash, a cut or a knock, and no crowd.
 _MOST_SKIPPED = 0.2  # Of the frames.
-_CUT_OFF = 0.97  # An object at the border with less of its usual area is partly out of view.
+_CUT_OFF = 0.95  # Of its usual area. With less, an object that is new or at the border is cut off.
 
 
 class Tracked(NamedTuple):
@@ -98,33 +99,44 @@ def write_tracks(
     return Tracked(found, rows, dict(zip(names.tolist(), counts.tolist(), strict=True)), skipped)
 
 
+def _segment(footage: Footage, background: Background) -> Iterator[tuple[Frame, np.ndarray]]:
+    """Each frame with its prepared picture. A second core works one frame ahead."""
+    items = ((frame, background.prepare(frame.read())) for frame in footage)
+    with futures.ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(lambda: next(items, None))
+        while item := ahead.result():
+            ahead = pool.submit(lambda: next(items, None))
+            yield item
+
+
 def _follow(
     footage: Footage, found: Survey, steps: Steps, spool: Callable[[list], object], progress: bool
 ) -> tuple[dict[int, Summary], int]:
     """Spools every sighting. Returns the tracks that moved, in order, and the frames skipped."""
-    names, background, shrink = itertools.count(), found.background, footage.shrink
+    names, shrink = itertools.count(), footage.shrink
     tracker, summaries, episode, skipped = Tracker(found.forms, names), dict[int, Summary](), 0, 0
     moved: dict[int, Summary] = {}
-    for frame in tqdm(footage, "Tracking", found.count, unit="frame", disable=not progress):
-        picture = background.prepare(frame.read())
-        alpha = background.alpha(picture)
-        blobs = find_blobs(alpha, picture)
-        if len(blobs) > MAX_BLOBS or np.count_nonzero(alpha) > _MOST_COVERED * alpha.size:
+    frames = _segment(footage, found.background)
+    for frame, picture in tqdm(frames, "Tracking", found.count, unit="frame", disable=not progress):
+        blobs = found.background.find_blobs(picture)
+        covered = sum(blob.area for blob in blobs) / picture[..., 0].size
+        if len(blobs) > MAX_BLOBS or covered > _MOST_COVERED:
             blobs, skipped = [], skipped + 1
+            crowded = f"{footage.name} shows over {MAX_BLOBS} objects at once, which is the limit"
             require(
                 skipped <= _MOST_SKIPPED * found.count,
-                f"{footage.name} has no steady background, or over {MAX_BLOBS} objects; tracking "
-                "needs a camera that does not move, and one scene",
+                UNSTEADY if covered > _MOST_COVERED else crowded,
             )
         time = frame.time / found.interval if frame.time and found.interval else frame.number
-        for name, blob, alone in tracker.step(blobs, picture, time):
+        for name, blob, alone, may_be_cut in tracker.step(blobs, picture, time):
             if name not in summaries:
                 summaries[name] = Summary(blob.centre, (blob.centre, frame.number))
-            at_border = blob.at_border(picture)
-            summaries[name].add(frame.number, blob, alone and not at_border)
+            summaries[name].add(frame.number, blob, alone and not may_be_cut)
             point = shrink * blob.centre + (shrink - 1) * (0.5 + 0.5j)
             place = f"{point.real:.3f}", f"{point.imag:.3f}"
-            spool([frame.number, name, *place, frame.time, episode, blob.area if at_border else ""])
+            spool(
+                [frame.number, name, *place, frame.time, episode, blob.area if may_be_cut else ""]
+            )
         if frame.number in steps.ends or frame.number == found.count - 1:
             tracker, episode = Tracker(found.forms, names), episode + 1
         for name in summaries.keys() - {track.name for track in tracker.tracks}:

@@ -14,19 +14,21 @@ from causal_jax.video.blobs import Blob, split_at_necks
 from causal_jax.video.touching import Outline, separate
 
 PATIENCE = 50  # Frames for which a hidden object is still expected.
-_SETTLING = 4  # Sightings, before which a track has no steady size and is dropped if missed.
+_SETTLING = 4  # Sightings, before which a track is soon dropped if it is missed.
 # The most that one object changes in log area and log elongation, and in colour.
 _SAME_FORM, _SAME_COLOUR = np.array([0.35, 0.6]), 100.0
 _WHOLE = 0.08  # A smaller change in log area is never a sign that part of an object is hidden.
 _LOCATED, _FOLLOWED = 0.7, 0.25  # The visible share that gives a position, and a rough one.
 _SURPRISE, _FIRST_STEP = 0.03, 0.1  # Shares of the picture's diagonal.
+_JITTER = 0.4  # Pixels. Smaller changes of velocity are averaged, to foresee a hidden path.
 _MEMORY = 0.05  # The weight of a new frame in a track's running means.
 
 
 class Sighting(NamedTuple):
     track: int
     blob: Blob
-    alone: bool  # It touches no other object, so its look can be trusted.
+    alone: bool  # It touches no other object.
+    may_be_cut: bool  # It is new or at the border, so only later will its whole size be known.
 
 
 @dataclasses.dataclass(eq=False)
@@ -37,10 +39,11 @@ class Track:
       name: counted from 0.
       model: the last blob that showed it whole and alone.
       position, angle: where it is thought to be, and how far it has turned from `model`.
-      area, wobble: running means of its area, and of the size of its changes in log area.
+      area, wobble: its running mean area, and how far its log area usually is from that.
       last: where and when it was last located.
       velocity: in pixels a frame.
       sightings: how often it was located.
+      grown: its area when it last grew clearly while coming into view, and its sightings then.
       missed: for how many frames nothing of it has been seen.
       misfit: the first of a run of blobs that had one size, but not its own.
     """
@@ -54,6 +57,7 @@ class Track:
     wobble: float = _WHOLE / 2
     velocity: complex = 0j
     sightings: int = 1
+    grown: tuple[float, int] = 0.0, 0
     missed: int = 0
     misfit: Blob | None = None
     _outline: Outline | None = None
@@ -69,7 +73,8 @@ class Track:
         return abs(math.log(blob.area / self.area)) < max(_WHOLE, 4 * self.wobble) + slack
 
     def locate(self, centre: complex, time: float) -> None:
-        self.velocity = (centre - self.last[0]) / (time - self.last[1])
+        change = (centre - self.last[0]) / (time - self.last[1]) - self.velocity
+        self.velocity += change * (0.3 if abs(change) < _JITTER else 1)
         self.position, self.last, self.misfit = centre, (centre, time), None
         self.sightings, self.missed = self.sightings + 1, 0
 
@@ -94,7 +99,7 @@ class Tracker:
             if not tracks:
                 unexplained += group
             elif len(tracks) == len(group) == 1:
-                sightings += self._follow(tracks[0], group[0], picture, group[0] in owners)
+                sightings += self._follow(tracks[0], group[0], picture)
             else:
                 sightings += self._share(tracks, group, picture)
         self.tracks = [track for track in self.tracks if _is_expected(track, picture)]
@@ -102,7 +107,7 @@ class Tracker:
             for part in split_at_necks(blob, self._forms, picture):
                 track = Track(next(self._names), part, part.centre, part.area, (part.centre, time))
                 self.tracks.append(track)
-                sightings.append(Sighting(track.name, part, part is blob))
+                sightings.append(Sighting(track.name, part, part is blob, True))
         return sightings
 
     def _match(self, blobs: Sequence[Blob], picture: np.ndarray) -> dict[Blob, Track]:
@@ -120,7 +125,9 @@ class Tracker:
         reach = _SURPRISE * diagonal + 2 * radius + 2 * (speed * can_strike).max(1, keepdims=True)
         reach += [[_FIRST_STEP * diagonal * (x.sightings == 1)] for x in tracks]
         apart = abs(due - [x.centre for x in blobs])
-        unlike = _compare_looks(tracks, blobs, picture)
+        form, colour = _compare_looks(tracks, blobs, picture)
+        # A blob just where it is due may be that object, bent or partly hidden.
+        unlike = np.maximum(np.where(apart < radius, np.minimum(form, 0.7), form), colour)
         # Among look-alikes distance must decide, so a small difference in look costs next to
         # nothing. An object that was just seen goes before one that was not.
         costs = (apart / reach) ** 2 + unlike**4 / 2 + [[0.02 * (x.missed > 1)] for x in tracks]
@@ -162,26 +169,39 @@ class Tracker:
             members.setdefault(groups[blob], ([], []))[1].append(blob)
         return [group for group in members.values() if group[1]]
 
-    def _follow(self, track: Track, blob: Blob, picture: np.ndarray, fits: bool) -> list[Sighting]:
+    def _follow(self, track: Track, blob: Blob, picture: np.ndarray) -> list[Sighting]:
         """One object in one blob."""
-        if fits and _is_emerging(track, picture):
-            track.area = max(track.area, blob.area)
-        is_whole = fits and track.is_whole(blob)
-        if fits and not blob.at_border(picture):
-            track.wobble += _MEMORY * (abs(math.log(blob.area / track.area)) - track.wobble)
-            track.area += _MEMORY * (blob.area - track.area)
+        is_emerging, is_whole = _is_emerging(track, picture), track.is_whole(blob)
+        if is_emerging and blob.area > track.area:
+            track.area, is_whole = blob.area, True
+        elif not blob.at_border(picture):
+            # A running median, so that the times when it is partly hidden do not count.
+            is_above = abs(math.log(blob.area / track.area)) > track.wobble
+            track.wobble = min(
+                max(track.wobble * (1 + _MEMORY * (2 * is_above - 1)), _WHOLE / 8), 2 * _WHOLE
+            )
+            track.area += _MEMORY * (blob.area - track.area) * is_whole
         if is_whole:
+            if is_emerging and blob.area > track.grown[0] * (1 + _WHOLE):
+                track.grown = blob.area, track.sightings
             track.model, track.angle = blob, 0.0
             track.locate(blob.centre, self._time)
-            return [Sighting(track.name, blob, True)]
-        # Behind something, a blob's size keeps changing. If it travels at one size, the track was
-        # wrong about its object: it may have been two.
+            return [Sighting(track.name, blob, True, is_emerging or blob.at_border(picture))]
+        # Behind something, a blob's size keeps changing. If it travels at a size that is common,
+        # the track was wrong about its object: it may have been two.
         if not track.misfit or abs(math.log(blob.area / track.misfit.area)) > 2 * _WHOLE:
             track.misfit = blob
         has_travelled = abs(blob.centre - track.misfit.centre) > 2 * track.model.radius
-        track.missed = PATIENCE + 1 if has_travelled else 0
-        if blob.area < track.area or fits:
-            track.position = blob.centre
+        usual = track.model.count_alike(self._forms)
+        is_wrong = has_travelled and (
+            blob.area > track.area or 2 * blob.count_alike(self._forms) >= usual
+        )
+        track.missed = PATIENCE + 1 if is_wrong else 0
+        if blob.area < track.area:
+            # The less of it is seen, the further its centre may be from that of the blob.
+            offset = track.position - blob.centre
+            most = track.model.radius * max(0, 1 - blob.area / track.area)
+            track.position = blob.centre + offset * min(1, most / (abs(offset) or 1))
         elif part := separate([blob], [track.outline], [track.position], [0], picture)[0].part:
             track.position = part.centre
         return []
@@ -195,7 +215,7 @@ class Tracker:
             if part and visible > _LOCATED * track.area and track.is_whole(part, _WHOLE):
                 track.angle = angle
                 track.locate(part.centre, self._time)
-                sightings.append(Sighting(track.name, part, False))
+                sightings.append(Sighting(track.name, part, False, part.at_border(picture)))
             elif part and visible > _FOLLOWED * track.area:
                 track.position, track.angle, track.missed = part.centre, angle, 0
         return sightings
@@ -203,20 +223,20 @@ class Tracker:
 
 def _compare_looks(
     tracks: Sequence[Track], blobs: Sequence[Blob], picture: np.ndarray
-) -> np.ndarray:
-    """`[tracks, blobs]`, from 0 for the same look to 1 or more if it cannot be that object."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """In form and in colour, `[tracks, blobs]`: from 0 for the same to 1 or more for another."""
     known = np.log([[(x.area, x.model.elongation)] for x in tracks])
     change = (np.log([(x.area, x.elongation) for x in blobs]) - known) / _SAME_FORM
     emerging = np.array([[_is_emerging(track, picture)] for track in tracks])
     form = abs(change).max(2)
     form = np.where(emerging & (change[..., 0] > 0), np.minimum(form, 0.5), form)
     colours = np.array([[x.model.colour] for x in tracks]) - [x.colour for x in blobs]
-    return np.maximum(form, np.linalg.norm(colours, axis=2) / _SAME_COLOUR)
+    return form, np.linalg.norm(colours, axis=2) / _SAME_COLOUR
 
 
 def _is_emerging(track: Track, picture: np.ndarray) -> bool:
     """Whether more of the object may yet come into view."""
-    return track.sightings < _SETTLING or track.model.at_border(picture)
+    return track.sightings < track.grown[1] + 2 * _SETTLING or track.model.at_border(picture)
 
 
 def _is_expected(track: Track, picture: np.ndarray) -> bool:
