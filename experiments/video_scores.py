@@ -5,7 +5,7 @@ import pandas as pd
 
 import causal_jax as cj
 from causal_jax.analysis.scores import precision_recall
-from experiments.video_scenes import Truth
+from experiments.video_scenes import OPPONENT, PLAYER, Truth
 
 DELAY = 2  # Steps by which an edge may be late.
 _NEAR = 6.0  # Pixels. A row that is further from every object is a stray.
@@ -59,3 +59,19 @@ def found_edges(
         edges.append([frame, *(true[frame, name] for name in names[episode][step, ends])])
     spans = [data.numbers(episode)[start:stop] for episode, start, stop in model.report["held_out"]]
     return np.reshape(edges, (-1, 3)).astype(int), np.concatenate(spans)
+
+
+def action_shares(
+    model: cj.Model, data: cj.Trajectories, table: pd.DataFrame, truth: Truth
+) -> dict[str, float]:
+    """In Pong, the share of each paddle's steps in which the action has an edge to it."""
+    is_moved, true = model.predict(data).action_probs, identify(table, truth)
+    assert is_moved is not None
+    names = np.stack([data.names(episode)[:-1] for episode in range(data.num_episodes)]).astype(int)
+    owner = true.groupby("object")["true"].median()
+    return {
+        role: float(
+            (is_moved[data.observed & np.isin(names, owner.index[owner == i])] >= 0.5).mean()
+        )
+        for role, i in (("player", PLAYER), ("opponent", OPPONENT))
+    }

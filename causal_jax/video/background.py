@@ -137,11 +137,11 @@ def _quadratics() -> np.ndarray:
 def _relight(picture: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Undoes flicker and drifting light, by a smooth gain that objects are outliers to."""
     ratio, basis = wanted / _on_grid(picture), _quadratics()
-    gain = np.median(ratio, 0)
+    gain = np.sort(ratio, 0)[len(ratio) // 2]
     for _ in range(2):
         miss = abs(ratio - gain).sum(1)
-        kept = miss <= 2.5 * np.median(miss) + 0.01
-        gain = basis @ np.linalg.lstsq(basis[kept], ratio[kept])[0]
+        kept = basis.T * (miss <= 2.5 * np.sort(miss)[len(miss) // 2] + 0.01)
+        gain = basis @ np.linalg.lstsq(kept @ basis, kept @ ratio)[0]
     if abs(gain - 1).max() < 0.015:
         return picture
     field = (100 * gain.clip(0.4, 2.5)).round().astype(np.uint8).reshape(*_GRID[::-1], 3)

@@ -33,6 +33,7 @@ class Summary:
     longest_step: float = 0.0
     radius: float = 0.0
     largest: float = 0.0  # Area.
+    full: int = 0  # Sightings at about that area.
     looks: int = 0
     _sums: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(6))
 
@@ -41,6 +42,7 @@ class Summary:
         step = abs(blob.centre - self.last[0])
         self.longest_step = max(self.longest_step, step / min(max(1, frame - self.last[1]), 2))
         self.farthest = max(self.farthest, abs(blob.centre - self.start))
+        self.full = self.full * (blob.area < 1.05 * self.largest) + (blob.area > 0.9 * self.largest)
         self.radius, self.largest = max(self.radius, blob.radius), max(self.largest, blob.area)
         if (is_clear and (self.looks < _EVERY or self.sightings % _EVERY == 0)) or not self.looks:
             # An unclear look stands in until there is a clear one.
@@ -55,7 +57,7 @@ class Summary:
     def has_moved(self) -> bool:
         """A score or a lamp changes in one place, and its centre only jumps."""
         far = self.farthest > max(self.radius / 2, 2 * self.longest_step)
-        return far and self.moves >= _LEAST_MOVES
+        return far and self.moves >= _LEAST_MOVES and (self.looks > 0 or self.full >= _LEAST_MOVES)
 
     @property
     def area(self) -> float:

@@ -72,9 +72,11 @@ class Track:
         """An animal's area varies, and so it is allowed more than a ball's."""
         return abs(math.log(blob.area / self.area)) < max(_WHOLE, 4 * self.wobble) + slack
 
-    def locate(self, centre: complex, time: float) -> None:
+    def locate(self, centre: complex, time: float, *, is_shrinking: bool = False) -> None:
+        """As it slips behind something its centroid lags, which says nothing of its velocity."""
         change = (centre - self.last[0]) / (time - self.last[1]) - self.velocity
-        self.velocity += change * (0.3 if abs(change) < _JITTER else 1)
+        weight = 0.3 if abs(change) < _JITTER else 1
+        self.velocity += change * weight * (not is_shrinking)
         self.position, self.last, self.misfit = centre, (centre, time), None
         self.sightings, self.missed = self.sightings + 1, 0
 
@@ -143,23 +145,27 @@ class Tracker:
         for blob, track in owners.items():
             groups.merge(blob, track)
         centres, radii = np.array([x.centre for x in blobs]), np.array([x.radius for x in blobs])
-        matched = set(owners.values())
+        # One whose blob is too small may have been cut in two.
+        matched = {x for blob, x in owners.items() if blob.area > x.area or x.is_whole(blob)}
         for track in self.tracks:
             if track in matched or track.sightings == 1 < track.missed:
                 continue
             radius, gaps = track.model.radius, {}
-            reach = radius + 2 * abs(track.velocity)
+            reach = radius + (2 + track.missed / 4) * abs(track.velocity)
             for i in np.flatnonzero(abs(centres - track.position) < 2 * radii + reach):
                 blob = blobs[i]
                 gap = abs(blob.points - track.position).min()
-                has_room = blob not in owners or blob.area - owners[blob].area > track.area / 3
+                has_room = (
+                    owners.get(blob, track) is track
+                    or blob.area - owners[blob].area > track.area / 3
+                )
                 # On top of another colour it shows, though the blob is no larger for it.
                 has_room |= math.dist(blob.colour, track.model.colour) > _SAME_COLOUR
                 if gap < (reach if has_room else radius / 2):
                     gaps[blob] = gap + radius * (not has_room)
             for blob, gap in gaps.items():
                 is_piece = blob not in owners and blob.area < track.area and gap < radius
-                if is_piece or gap == min(gaps.values()):
+                if is_piece or (gap == min(gaps.values()) and track not in owners.values()):
                     groups.merge(blob, track)
         # Sets have no order, and the same video must give the same table.
         members: dict[Blob | Track, tuple[list[Track], list[Blob]]] = {}
@@ -184,8 +190,11 @@ class Tracker:
         if is_whole:
             if is_emerging and blob.area > track.grown[0] * (1 + _WHOLE):
                 track.grown = blob.area, track.sightings
+            is_shrinking = (
+                blob.area < track.area * (1 - 2 * track.wobble) and blob.area < track.model.area
+            )
             track.model, track.angle = blob, 0.0
-            track.locate(blob.centre, self._time)
+            track.locate(blob.centre, self._time, is_shrinking=is_shrinking)
             return [Sighting(track.name, blob, True, is_emerging or blob.at_border(picture))]
         # Behind something, a blob's size keeps changing. If it travels at a size that is common,
         # the track was wrong about its object: it may have been two.
