@@ -16,7 +16,7 @@ from causal_jax.data import outputs
 from experiments import runs, video_scenes, video_scores
 
 _TWO_MINUTES = 120 * video_scenes.RATE
-_FRAMES = {"gas": _TWO_MINUTES, "mixed_gas": _TWO_MINUTES, "table": _TWO_MINUTES, "pong": 12_000}
+_FRAMES = {"gas": _TWO_MINUTES, "mixed_gas": _TWO_MINUTES, "table": 1800, "pong": 12_000}
 
 
 def run(name: str, seed: int) -> dict:
