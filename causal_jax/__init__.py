@@ -45,6 +45,7 @@ _HOMES = {
 }
 _PACKAGES = ["control", "envs", "meta", "plots", "scm"]
 __all__ = sorted([*_PACKAGES, *(name for names in _HOMES.values() for name in names)])
+__all__.remove("track")  # It needs an extra, and `import *` must work without.
 
 
 def __getattr__(name: str) -> Any:
