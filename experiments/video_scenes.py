@@ -27,7 +27,7 @@ def encode(path: Path, frames: Iterable[np.ndarray], rng: np.random.Generator) -
         stream = video.add_stream("libx264", RATE, options={"preset": "veryfast", "crf": "23"})
         for i, frame in enumerate(frames):
             if not i:
-                stream.height, stream.width = frame.shape[:2]
+                stream.cctx.height, stream.cctx.width = frame.shape[:2]
                 noise = rng.normal(0, _NOISE, 8 * frame.size).round().astype(np.int16)
             start = rng.integers(7 * frame.size)
             grain = noise[start : start + frame.size].reshape(frame.shape)
@@ -79,7 +79,7 @@ def paint(
 
 
 def gas(path: Path, seed: int, frames: int, world: cj.HardSpheres | None = None) -> Truth:
-    """One episode of a world with its default settings, a step to a frame, at 640 × 480."""
+    """One episode of a world with its default settings, a step to a frame, at 640 by 480."""
     world, rng = world or cj.HardSpheres(), np.random.default_rng(seed)
     data = cj.simulate(world, jax.random.key(seed), episodes=1, steps=frames - 1)
     scale, bodies = 460 / world.side, world.bodies

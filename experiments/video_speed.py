@@ -39,7 +39,7 @@ def ours(clip: Path, frames: int, truth: video_scenes.Truth) -> dict[str, float]
 
 
 def theirs(clip: Path, diameter: int, truth: video_scenes.Truth) -> dict[str, float]:
-    """Only trackpy's own calls are timed. It is given the size, and frames less their background."""
+    """Only trackpy's calls are timed. It is given the size, and frames less their background."""
     footage = video.Footage(clip)
     background = survey(footage, progress=False).background
     frames = [

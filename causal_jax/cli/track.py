@@ -5,7 +5,6 @@ from pathlib import Path
 
 from absl import flags
 
-from causal_jax import video
 from causal_jax.cli import options
 from causal_jax.data import files, outputs
 from causal_jax.data.errors import require
@@ -24,6 +23,8 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
+    from causal_jax import video  # Only now must its extra be installed.
+
     job = options.read(values, Job)
     out = Path(job.out)
     require(out.suffix.lower() == ".csv", f"--out must end in .csv, not {job.out}")

@@ -5,7 +5,7 @@ import numpy as np
 
 _WIDTH = 320  # Of the pictures that are compared.
 _LEAST_POINTS, _AGREEING = 12, 0.5
-_CELLS, _LEAST_CELLS = 4, 8  # Points that agree must lie in 8 cells of a 4 × 4 grid.
+_CELLS, _LEAST_CELLS = 4, 8  # Points that agree must lie in 8 cells of a 4 by 4 grid.
 
 
 def thumbnail(picture: np.ndarray) -> np.ndarray:

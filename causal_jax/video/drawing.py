@@ -66,7 +66,7 @@ def write_preview(path: Path, footage: Footage, tracks: Path, interval: float | 
         stream = video.add_stream("libx264", rate, options={"preset": "veryfast"})
         for i, pixels in enumerate(_with_trails(footage, tracks)):
             if not i:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.cctx.height, stream.cctx.width = pixels.shape[:2]
             video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         video.mux(stream.encode())
 

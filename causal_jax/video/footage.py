@@ -136,9 +136,9 @@ def _open_video(path: Path) -> Iterator[av.VideoStream]:
             stream = container.streams.best("video")
             require(stream, f"{path} holds no video")
             assert isinstance(stream, av.VideoStream)
-            require(stream.codec_context, f"{path} uses a codec that is not supported")
-            require(stream.width, f"{path} is damaged, or its frames are over {MAX_SIDE} a side")
-            _require_size(str(path), stream.width, stream.height)
+            require(codec := stream.cctx, f"{path} uses a codec that is not supported")
+            require(codec.width, f"{path} is damaged, or its frames are over {MAX_SIDE} a side")
+            _require_size(str(path), codec.width, codec.height)
             try:
                 yield stream
             except av.FFmpegError as error:

@@ -117,10 +117,8 @@ class Tracker:
         tracks, diagonal = self.tracks, math.hypot(*picture.shape[:2])
         if not tracks or not blobs:
             return {}
-        due, radius = (
-            np.array([[x.position] for x in tracks]),
-            np.array([[x.model.radius] for x in tracks]),
-        )
+        due = np.array([[x.position] for x in tracks])
+        radius = np.array([[x.model.radius] for x in tracks])
         # An object may bounce, or be struck by any that can get to it.
         speed = np.array([abs(x.velocity) for x in tracks])
         can_strike = abs(due - due.T) < radius + radius.T + 2 * speed
