@@ -46,6 +46,7 @@ setup(
         "mujoco": ["mujoco>=3.2"],
         "poses": ["movement>=0.10"],
         "rl": ["gymnasium>=1.0", "h5py>=3.11", "minari[hdf5]>=0.5"],
+        "video": ["av>=19.2", "opencv-python-headless>=5.1"],
     },
     entry_points={"console_scripts": ["causal-jax=causal_jax.cli.main:main"]},
 )
