@@ -179,14 +179,17 @@ def _without_lingering(background: Background, pictures: Sequence[np.ndarray]) -
     coarse = cv2.medianBlur(cv2.resize(median, (64, 48), interpolation=cv2.INTER_AREA), 25)
     around = cv2.resize(coarse, median.shape[1::-1])
     standing = _half_sum(cv2.absdiff(median, around))
-    bared, colours = np.zeros(standing.shape, np.uint8), []
+    (bared, covered), colours = np.zeros((2, *standing.shape), np.uint8), []
     for picture in pictures:
         mask, away = background.mask(picture), _half_sum(cv2.absdiff(picture, around))
         bared += mask & (away < standing // 3)
+        covered += mask & (away > standing)
         moving = np.flatnonzero(mask & (standing < away // 3))
         colours.append(picture.reshape(-1, 3)[moving[:: 1 + len(moving) // 100]])
     palette, gone = np.concatenate(colours), np.zeros_like(bared)
-    for patch, box in connected_parts((standing > 1.5 * background.threshold).view(np.uint8)):
+    # Where objects stand out even more than the median does, it shows a bright or dark floor.
+    suspect = (standing > 1.5 * background.threshold) & (covered <= bared + 1)
+    for patch, box in connected_parts(suspect.view(np.uint8)):
         is_small = max(patch.shape) < _LARGEST_OBJECT * min(standing.shape)
         if is_small and len(palette) and np.mean(bared[box][patch] > 1) > _LEAST_BARED:
             unlike = abs(palette - np.median(median[box][patch], 0)).sum(1) / 2
