@@ -76,7 +76,7 @@ class HeldOut:
     def types(self) -> np.ndarray:
         """`[R]`, each row's index into the schema's `type_names`, or 0 if it has none."""
         schema = self.model.schema
-        one_hot = self.table.nodes.attributes[self.rows, len(schema.layout.other) :]
+        one_hot = np.asarray(self.table.nodes.attributes)[self.rows, len(schema.layout.other) :]
         return (
             one_hot[:, : len(schema.type_names)].argmax(1) if schema.type_names else 0 * self.rows
         )
