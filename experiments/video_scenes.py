@@ -31,7 +31,7 @@ def encode(path: Path, frames: Iterable[np.ndarray], rng: np.random.Generator) -
                 noise = rng.normal(0, _NOISE, 8 * frame.size).round().astype(np.int16)
             start = rng.integers(7 * frame.size)
             grain = noise[start : start + frame.size].reshape(frame.shape)
-            noisy = cv2.add(frame, grain, dtype=cv2.CV_8U)
+            noisy = np.asarray(cv2.add(frame, grain, dtype=cv2.CV_8U), np.uint8)
             video.mux(stream.encode(av.VideoFrame.from_ndarray(noisy, "rgb24")))
         video.mux(stream.encode())
 
@@ -59,7 +59,9 @@ def paint(
     waves = (cv2.resize(rng.normal(size=(size[1] // n, size[0] // n)), size) for n in (3, 10, 40))
     lamp = rng.uniform(0, size) @ [1, 1j]
     light = 0.5 + 0.6 * np.exp(-((abs(grid - lamp) / (0.6 * size[0])) ** 2))[..., None]
-    floor = ((tones[0] + 9 * sum(waves)[..., None]) * light).clip(0, 255).astype(np.uint8)
+    floor = (
+        ((tones[0] + 9 * np.sum(list(waves), 0)[..., None]) * light).clip(0, 255).astype(np.uint8)
+    )
     ink = (tones[1] * light).astype(np.float32)
     turns = np.exp(-1j * (np.zeros(points.shape[:2]) if angles is None else angles))
     for centres, turned in zip(points @ [1, 1j], turns, strict=True):

@@ -17,7 +17,7 @@ from causal_jax.video.survey import survey
 from experiments import processes, runs, video_scenes, video_scores
 
 _DIAMETERS = {"gas": 61, "mixed_gas": 23}  # Of a disc, in pixels.
-_TRACKPY_FRAMES = 300
+_SHORT, _TRACKPY_FRAMES = 600, 100
 
 
 def _cpu_seconds() -> float:
@@ -73,15 +73,16 @@ def theirs(clip: Path, diameter: int, truth: video_scenes.Truth) -> dict[str, fl
 
 if __name__ == "__main__":
     out = flags.DEFINE_string("out", None, "Folder for the clips and the figures.", required=True)
+    long = flags.DEFINE_integer("frames", 3600, "The length of the long clip.")
 
     def main(_: list[str]) -> None:
         folder, results = Path(out.value), {}
         folder.mkdir(parents=True, exist_ok=True)
-        for name, frames in (("gas", 900), ("gas", 3600), ("mixed_gas", 900)):
+        for name, frames in (("gas", _SHORT), ("gas", long.value), ("mixed_gas", _SHORT)):
             clip = folder / f"{name}-{frames}.mp4"
             truth = getattr(video_scenes, name)(clip, 0, frames)
             results[f"`{name}` | ours | {frames}"] = ours(clip, frames, truth)
-            if frames == 900:
+            if frames == _SHORT:
                 label = f"`{name}` | trackpy | {_TRACKPY_FRAMES}"
                 results[label] = theirs(clip, _DIAMETERS[name], truth)
         outputs.write_json(folder / "video_speed.json", results)

@@ -163,7 +163,7 @@ def _with_threshold(
     for picture in pictures:
         difference = background.difference(picture)
         mask = difference > floor
-        labels = cv2.connectedComponents(mask.view(np.uint8))[1][mask]
+        labels = cv2.connectedComponents(mask.view(np.uint8))[1][mask].astype(int)
         means.append(np.bincount(labels, difference[mask])[labels] / np.bincount(labels)[labels])
     contrast = np.quantile(every, 0.1) if len(every := np.concatenate(means)) else 0.0
     return dataclasses.replace(background, threshold=max(floor, _SHARE_OF_CONTRAST * contrast))
@@ -196,8 +196,8 @@ def _without_lingering(background: Background, pictures: Sequence[np.ndarray]) -
             gone[box] |= patch & (np.mean(unlike < background.threshold) > _LEAST_ALIKE)
     gone = cv2.dilate(gone, _NEAR)
     guess = cv2.inpaint(median, gone, 3, cv2.INPAINT_TELEA)
-    total, votes = np.zeros((gone.sum(), 3)), np.zeros((gone.sum(), 1))
     where, guessed = np.nonzero(gone), guess[gone > 0].astype(float)
+    total, votes = np.zeros_like(guessed), np.zeros((len(guessed), 1))
     for pixels in (picture[where] for picture in pictures):
         is_bare = abs(pixels - guessed).sum(1, keepdims=True) / 2 < background.threshold
         total, votes = total + is_bare * pixels, votes + is_bare
@@ -248,8 +248,8 @@ def _with_shadows(background: Background, pictures: Sequence[np.ndarray]) -> Bac
     for picture in pictures:
         mask, core = background.mask(picture), shaded.mask(picture)
         count, labels = cv2.connectedComponents(mask)
-        areas.append(np.bincount(labels[mask > 0], minlength=count)[1:])
-        cores.append(np.bincount(labels[core > 0], minlength=count)[1:])
+        areas.append(np.bincount(labels[mask > 0].astype(int), minlength=count)[1:])
+        cores.append(np.bincount(labels[core > 0].astype(int), minlength=count)[1:])
         lights.append(background.light(picture)[mask > cv2.dilate(core, _NEAR)])
     area, core, light = map(np.concatenate, (areas, cores, lights))
     casting = area[core > _LEAST_CORE * area].sum()

@@ -17,7 +17,7 @@ from causal_jax.data.trajectories import Trajectories
 from causal_jax.video.footage import Footage
 
 PREVIEW_FRAMES = 300
-_PREVIEW_SIDE, _GIF_SIDE = 720, 560  # The longer one, in pixels.
+_PREVIEW_SIDE, _GIF_SIDE = 640, 560  # The longer one, in pixels.
 _TRAIL, _LINGER = 15, 4  # Frames. An edge's trace stays, or a collision would be a flicker.
 _COLOURS = ((255, 215, 0), (0, 229, 255), (255, 64, 255), (118, 255, 3), (255, 145, 0))
 _EDGE, _TRACE, _WHITE, _BLACK = (255, 30, 30), (255, 170, 170), (255, 255, 255), (0, 0, 0)
@@ -63,7 +63,7 @@ def write_preview(path: Path, footage: Footage, tracks: Path, interval: float | 
     """An MP4 of the first frames with a row in the table `tracks`, `interval` seconds apart."""
     rate = fractions.Fraction(np.clip(1 / (interval or 1 / 30), 5, 60)).limit_denominator(1001)
     with av.open(path, "w", format="mp4") as video:
-        stream = video.add_stream("libx264", rate, options={"preset": "veryfast"})
+        stream = video.add_stream("libx264", rate, options={"preset": "superfast"})
         for i, pixels in enumerate(_with_trails(footage, tracks)):
             if not i:
                 stream.cctx.height, stream.cctx.width = pixels.shape[:2]

@@ -153,7 +153,7 @@ def _count_packets(path: Path) -> int:
         for packet in container.demux():
             if packet.pts is not None and packet.time_base:
                 end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            if packet.size and packet.stream.index == stream.index:
+            if packet.size and packet.stream is stream:
                 require(not packet.is_corrupt, f"{path} is damaged or cut short at frame {shown}")
                 stored, shown = stored + 1, shown + (not packet.is_discard)
         promised = (container.duration or 0) / av.time_base
@@ -168,6 +168,7 @@ def _decode(path: Path) -> Iterator[Lazy]:
     with _open_video(path) as stream:
         container, converter = stream.container, av.video.reformatter.VideoReformatter()
         assert isinstance(container, av.container.InputContainer)
+        stream.cctx.thread_type, stream.cctx.thread_count = "AUTO", 2
         for number, frame in enumerate(container.decode(stream)):
             require(
                 not frame.is_corrupt and not frame.decode_error_flags,

@@ -35,7 +35,7 @@ def read_steps(
     if actions is not None:
         is_file = isinstance(actions, str | os.PathLike)
         arrays["actions"] = _read_actions(Path(str(actions))) if is_file else np.asarray(actions)
-    columns, ends = {}, set[int]()
+    columns, ends = dict[str, np.ndarray](), set[int]()
     for name, array in arrays.items():
         require(
             array.dtype.kind in "biuf" and np.isfinite(array).all(),

@@ -23,14 +23,14 @@ class Survey(NamedTuple):
     Attributes:
       background: the empty scene.
       forms: `[F, 2]`, those of blobs from all over the recording.
-      count: the number of frames.
+      length: the number of frames.
       interval: the usual seconds between frames, or None if they have no times.
       is_uneven: whether some intervals are clearly not the usual one.
     """
 
     background: Background
     forms: np.ndarray
-    count: int
+    length: int
     interval: float | None
     is_uneven: bool
 
@@ -40,7 +40,7 @@ def survey(footage: Footage, progress: bool) -> Survey:
     # Uneven steps, so that no periodic motion is always caught in one phase.
     steps = np.arange(_SAMPLES) + np.arange(_SAMPLES) * 0.618 % 1
     chosen = set((steps * footage.count / _SAMPLES).astype(int).tolist())
-    pictures, views, intervals = [], [], []
+    pictures, views, intervals = [], [], list[float]()
     shortest, longest, before, count = math.inf, 0.0, None, 0
     for frame in tqdm(footage, "Surveying", footage.count, unit="frame", disable=not progress):
         if frame.number:

@@ -45,7 +45,7 @@ class Tracked(NamedTuple):
 
     def describe(self) -> list[str]:
         types = ", ".join(f"{count} {name}" for name, count in self.types.items())
-        lines = [f"Tracked {self.survey.count:,} frames. Objects by type: {types}."]
+        lines = [f"Tracked {self.survey.length:,} frames. Objects by type: {types}."]
         if self.survey.background.shadow < 1:
             lines.append("Shadows were found, and left out.")
         if self.skipped:
@@ -87,7 +87,7 @@ def write_tracks(
 ) -> Tracked:
     """Writes a row for each object in each frame that shows where it is."""
     found = survey(footage, progress)
-    steps = read_steps(footage.source, actions, found.count)
+    steps = read_steps(footage.source, actions, found.length)
     # Types are known only at the end, so the rows wait on the disk.
     with tempfile.TemporaryFile("w+", newline="", dir=path.parent) as spool:
         moved, skipped = _follow(footage, found, steps, csv.writer(spool).writerow, progress)
@@ -117,14 +117,16 @@ def _follow(
     tracker, summaries, episode, skipped = Tracker(found.forms, names), dict[int, Summary](), 0, 0
     moved: dict[int, Summary] = {}
     frames = _segment(footage, found.background)
-    for frame, picture in tqdm(frames, "Tracking", found.count, unit="frame", disable=not progress):
+    for frame, picture in tqdm(
+        frames, "Tracking", found.length, unit="frame", disable=not progress
+    ):
         blobs = found.background.find_blobs(picture)
         covered = sum(blob.area for blob in blobs) / picture[..., 0].size
         if len(blobs) > MAX_BLOBS or covered > _MOST_COVERED:
             blobs, skipped = [], skipped + 1
             crowded = f"{footage.name} shows over {MAX_BLOBS} objects at once, which is the limit"
             require(
-                skipped <= _MOST_SKIPPED * found.count,
+                skipped <= _MOST_SKIPPED * found.length,
                 UNSTEADY if covered > _MOST_COVERED else crowded,
             )
         time = frame.time / found.interval if frame.time and found.interval else frame.number
@@ -137,7 +139,7 @@ def _follow(
             spool(
                 [frame.number, name, *place, frame.time, episode, blob.area if may_be_cut else ""]
             )
-        if frame.number in steps.ends or frame.number == found.count - 1:
+        if frame.number in steps.ends or frame.number == found.length - 1:
             tracker, episode = Tracker(found.forms, names), episode + 1
         for name in summaries.keys() - {track.name for track in tracker.tracks}:
             if (summary := summaries.pop(name)).has_moved:

@@ -151,7 +151,7 @@ class Tracker:
             radius, gaps = track.model.radius, {}
             reach = radius + (2 + track.missed / 4) * abs(track.velocity)
             for i in np.flatnonzero(abs(centres - track.position) < 2 * radii + reach):
-                blob = blobs[i]
+                blob = blobs[int(i)]
                 gap = abs(blob.points - track.position).min()
                 has_room = (
                     owners.get(blob, track) is track
