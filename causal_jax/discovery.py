@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from causal_jax.analysis import evaluation, verdict
+from causal_jax.analysis.actions import find_moved_types
 from causal_jax.analysis.lasting import discover_links
-from causal_jax.analysis.selection import find_responsive, select
+from causal_jax.analysis.selection import select
 from causal_jax.analysis.series import discover_series
 from causal_jax.analysis.transfer import afresh, identify, transfer
 from causal_jax.analysis.verdict import Finding
@@ -107,16 +108,20 @@ def discover(
 def _discover_edges(run: Run, source: Model | None) -> Finding:
     """With causes that the state shows."""
     fit, evidence = select(run, run.parts.learner(run))
-    details = {}
+    details: dict[str, object] = {}
     if source is not None:
         evidence, details["transfer"] = transfer(run, source, evidence)
         fit = evidence.fit if evidence else fit
     (found, figures), model = verdict.judge(run, evidence), fit.model
+    if evidence is not None and run.parts.learner.selects:
+        moved = find_moved_types(run.corpus, evidence)
+        if moved is not None:
+            model = model.replace(encoding=model.encoding.replace(moved=moved))
+            answers = (None if np.isnan(x) else bool(x) for x in moved)
+            details["action_moves"] = dict(zip(model.schema.type_names, answers, strict=True))
     if not found.has_edges and run.parts.learner.selects:
         model = model.replace(causes=fit.alone, has_edges=False)
     if evidence is not None:
-        if run.parts.learner.selects and model.schema.actions and isinstance(model.causes, Gated):
-            model = model.replace(causes=model.causes.replace(responsive=find_responsive(evidence)))
         errors = evidence.error if model.has_edges else evidence.error_alone
         change = evidence.held_out.table.change[evidence.held_out.rows]
         share = errors / (float(np.square(change, dtype=float).mean()) or 1.0)

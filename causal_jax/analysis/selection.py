@@ -24,7 +24,7 @@ ENOUGH_OBJECTS = 10_000  # Held-out object-steps, for one test.
 _TRIED_OBJECTS = 150_000
 _RINGS, _EXCEPTIONAL = 20, 0.1  # The latter is of the largest share of pairs that have an edge.
 _LEAST_EDGES = 100
-_NOTABLE_LOSS = 0.02  # Of the error.
+_LEAST_OF_A_TYPE = 200  # Held-out object-steps.
 _LESS_HELPFUL = 2 / 3  # Of the gain of the nearer edges over the own past.
 _LEAST_CUT = 0.2  # Of the edges. A thin rim of weak ones is no sign of a fault.
 
@@ -50,6 +50,8 @@ def select(
         second = third if third and (third.interacts or not second.interacts) else second
     if (limited := _limit_contact(run, gated, second)) is not gated:
         first = test(run, limited) or first
+    if first.interacts and _explains_a_type(first, second):
+        return first.fit, first
     if first.error > _FAR_WORSE * second.error_alone:
         first = dataclasses.replace(first, loses_to=("own_past_alone",))
     if second.company.sigmas <= SIGMAS and (first.loses_to or first.company.sigmas <= SIGMAS):
@@ -64,25 +66,20 @@ def select(
     return best.fit, best
 
 
-def find_responsive(evidence: Evidence) -> np.ndarray:
-    """`[types]`, whether an object's forecast is any better for its knowing the action.
+def _explains_a_type(gated: Evidence, smooth: Evidence) -> bool:
+    """Whether gated edges forecast some type of object far better than anything else does.
 
-    If not, the action's slot has only stood in for an event of the object's own.
+    Summed over all types, a ball's rare hits are lost beside the jitter of the paddles.
     """
-    held_out, schema = evidence.held_out, evidence.held_out.model.schema
-    table, count = held_out.table.alone(), max(1, len(schema.type_names))
-    one_hot = table.nodes.attributes[held_out.rows, len(schema.layout.other) :][:, :count]
-    types = one_hot.argmax(1) if schema.type_names else np.zeros(len(one_hot), int)
-    action = np.array(table.nodes.action)
-    action[held_out.rows] = np.roll(action[held_out.rows], len(types) // 2, 0)
-    deaf = dataclasses.replace(table, nodes=table.nodes._replace(action=action))
-    without, whole = (
-        np.log1p(np.square(held_out.errors(held_out.causes, x)).sum(1)) for x in (deaf, table)
-    )
-    losses = [held_out.mean((without - whole) * (types == kind)) for kind in range(count)]
-    found = [x.sigmas > SIGMAS - 1 or x.value > _NOTABLE_LOSS * whole.mean() for x in losses]
-    unseen = np.bincount(types, minlength=count) == 0
-    return np.asarray(found | unseen | (held_out.model.encoding.pointer is not None))
+    ours, theirs = gated.held_out.types, smooth.held_out.types
+    for kind in range(len(gated.fit.model.schema.type_names)):
+        if min((ours == kind).sum(), (theirs == kind).sum()) >= _LEAST_OF_A_TYPE:
+            error, alone = (
+                np.square(x[ours == kind]).mean() for x in (gated.errors, gated.errors_alone)
+            )
+            if _FAR_WORSE * error < min(alone, np.square(smooth.errors[theirs == kind]).mean()):
+                return True
+    return False
 
 
 def _look_again(run: Run, evidence: Evidence) -> Evidence:

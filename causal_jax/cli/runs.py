@@ -12,7 +12,7 @@ from causal_jax.cli import options
 from causal_jax.cli.hosts import Hosts
 from causal_jax.data import outputs
 from causal_jax.data.errors import require
-from causal_jax.data.files import Folder
+from causal_jax.data.files import Folder, is_video, list_images
 from causal_jax.data.settings import setting
 from causal_jax.training.checkpoints import Checkpoints, remove_checkpoint, versions
 from causal_jax.training.devices import over_seeds
@@ -91,12 +91,15 @@ def run(
 
 
 def _inputs(job: Job) -> Sequence[Path]:
-    """The files behind `--data` and `--start_from`, if the command has those flags."""
-    data, source = vars(job).get("data"), vars(job).get("start_from")
-    models = [] if source is None else [Path(source), Path(source) / storage.FILE_NAME]
+    """The files behind `--data`, `--actions` and `--start_from`, where the command has them."""
+    data, actions, source = map(vars(job).get, ("data", "actions", "start_from"))
+    others = [Path(x) for x in (actions, source) if x is not None]
+    others += [] if source is None else [Path(source) / storage.FILE_NAME]
     if data is None:
-        return models
-    return [*models, *(Folder(data).paths if Path(data).is_dir() else [Path(data)])]
+        return others
+    if not Path(data).is_dir():
+        return [*others, Path(data)]
+    return [*others, *(list_images(Path(data)) if is_video(data) else Folder(data).paths)]
 
 
 def _write(folder: Path, report: dict[str, Any], trained: Trained) -> None:

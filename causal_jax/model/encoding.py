@@ -121,6 +121,8 @@ class Encoding(struct.PyTreeNode):
       layout: the meaning of the features.
       pointer: `[2, P]`, if the action is a point such as a click: where zero is, and the gain.
       in_turn: whether the engine moves objects one after another, in the order of their places.
+      moved: `[types]`, 1 or 0 where a test showed that the action does or does not move a type,
+        and else NaN.
     """
 
     length: float
@@ -134,6 +136,7 @@ class Encoding(struct.PyTreeNode):
     layout: Layout = struct.field(pytree_node=False)
     pointer: np.ndarray | None = None
     in_turn: bool = struct.field(pytree_node=False, default=False)
+    moved: np.ndarray | None = None
 
     @property
     def judges_lone_pairs(self) -> bool:

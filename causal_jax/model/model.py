@@ -155,13 +155,11 @@ class Model:
             "this model's step needs the window's `links`; `predict` and `control` infer them",
         )
         causes: Causes | Weighted
-        responds, within_reach = jnp.ones(len(seen.types), bool), None
+        within_reach = None
         if isinstance(self.causes, Mechanisms | Factored):
             senders, causes = self.causes(window, self.schema.unit, near, blocked)
         else:
             near = self._neighbours(window, seen, nodes, blocked) if near is None else near
-            if isinstance(self.causes, Gated) and self.causes.responsive is not None:
-                responds = jnp.asarray(self.causes.responsive)[seen.types]
             senders, causes, within_reach = self._judge(
                 seen, nodes, jnp.asarray(near), window.links
             )
@@ -182,7 +180,7 @@ class Model:
             return by_object(jnp.concatenate([jnp.sort(parents, 0), active[direct:-OWN_EVENTS]]))
 
         def probabilities(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
-            edges, acted = self._probabilities(causes, logits, senders, responds, within_reach)
+            edges, acted = self._probabilities(causes, logits, senders, seen.types, within_reach)
             return by_object(edges), acted.reshape(scene) * window.present[:, -1]
 
         posterior = None
@@ -338,7 +336,7 @@ class Model:
             )
         causes, within_reach = self.causes, None
         steered = self.encoding.steering is not None and self.encoding.judges_lone_pairs
-        if steered and isinstance(causes, Gated) and causes.responsive is not None:
+        if steered and isinstance(causes, Gated) and self.encoding.moved is not None:
             limits = self.support.limits[:, -self.schema.actions :]
             within_reach = could_meet(causes, self.encoding, limits, seen, batch, direct)
         return senders, causes(batch, senders), within_reach
@@ -348,7 +346,7 @@ class Model:
         causes: Causes | Weighted,
         logits: jax.Array,
         senders: jax.Array,
-        responds: jax.Array,
+        types: Array,
         within_reach: jax.Array | None,
     ) -> tuple[jax.Array, jax.Array]:
         """From `logits [S, M]`, those of each sender `[K, M]` and of the action `[M]`."""
@@ -357,10 +355,15 @@ class Model:
         edges = chances[:direct]
         if causes.via is not None:
             edges = jnp.minimum(causes.via, edges).max(1).at[:direct].max(edges)
-        if not self.schema.actions or len(chances) == direct:  # f then always sees any action.
-            return edges, jnp.full(senders.shape[1], float(bool(self.schema.actions)))
-        acted = chances[direct] * responds
-        if self.encoding.steering is not None:
+        has_gate = self.schema.actions and len(chances) > direct  # Else f always sees any action.
+        acted = jnp.full(senders.shape[1], float(bool(self.schema.actions)))
+        acted = chances[direct] if has_gate else acted
+        if self.encoding.moved is not None:
+            tested = jnp.asarray(self.encoding.moved)[types]
+            # Steering acts at every step. Without it, the gate still says when.
+            always = (tested == 1) & (self.encoding.steering is not None)
+            acted = jnp.where(tested == 0, 0.0, jnp.where(always, 1.0, acted))
+        if has_gate and self.encoding.steering is not None:
             # The action also reaches whoever meets an object that it has steered.
             meets = edges if within_reach is None else edges.at[:direct].max(within_reach)
             acted = jnp.maximum(acted, jnp.minimum(meets, acted[senders]).max(0))
