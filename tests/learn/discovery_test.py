@@ -35,6 +35,7 @@ def test_divergence_is_an_error(fresh_gas):
         cj.discover(fresh_gas, KEY, cj.DiscoverConfig(updates=200, candidates=4, learning_rate=1e9))
 
 
+@pytest.mark.slow
 def test_a_model_of_few_objects_finds_more_parents_among_many():
     data = cj.simulate(envs.SoftForces(3, box=2.0), KEY, episodes=64, steps=100)
     model = cj.discover(data, KEY, cj.DiscoverConfig(updates=1500))
@@ -42,6 +43,7 @@ def test_a_model_of_few_objects_finds_more_parents_among_many():
     assert cj.evaluate(model, crowd, extrapolate=True)["f1"] > 0.9
 
 
+@pytest.mark.slow
 def test_links_without_positions_and_a_constant_feature():
     data = cj.simulate(envs.Switchboard(6), KEY, episodes=64, steps=100)
     model = cj.discover(data, KEY, cj.DiscoverConfig(updates=1500))

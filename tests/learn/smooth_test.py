@@ -66,6 +66,7 @@ def test_the_first_frame_after_a_gap_gets_no_edges(model, platoon):
     assert influence[39].any() and not influence[40:42].any() and influence[42].any()
 
 
+@pytest.mark.slow
 def test_an_influence_that_depends_on_who_is_who_gets_links_from_the_past():
     data = tracks.ducklings(np.random.default_rng(0), count=5, steps=2500, pull=0.2)
     model = cj.discover(data, KEY, CONFIG)
