@@ -64,7 +64,7 @@ def run(case: str, seed: int) -> dict:
 
     name, arm = case.split("-")
     task, start = TASKS[name](), time.perf_counter()
-    buffers = {"plain": ReplayBuffer, "rollouts": RolloutBuffer}
+    buffers: dict[str, type[ReplayBuffer]] = {"plain": ReplayBuffer, "rollouts": RolloutBuffer}
     settings = {"plain": {}, "true_graph": task.settings | {"world": task.true}}
     env = VecNormalize(DummyVecEnv([task.make]), norm_reward=False)
     agent = SAC(
@@ -88,7 +88,7 @@ def run(case: str, seed: int) -> dict:
         agent.learn(task.steps // _TESTS, reset_num_timesteps=False)
         test.obs_rms = env.obs_rms
         test.seed(10**6 + seed)
-        returns.append(float(evaluate_policy(agent, test, _EPISODES)[0]))
+        returns.append(float(np.mean(evaluate_policy(agent, test, _EPISODES)[0])))
     return {"returns": returns, "steps": task.steps, "seconds": time.perf_counter() - start}
 
 

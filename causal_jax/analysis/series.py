@@ -1,6 +1,7 @@
 """The verdict on series, and their links in the user's names."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -70,10 +71,10 @@ def discover_series(run: Run) -> Finding:
 class _Found(NamedTuple):
     model: Model
     verdict: Verdict
-    figures: dict[str, object]
+    figures: Mapping[str, object]
     errors: np.ndarray  # [N], held out, as shares of the variance of each change
     links: list[dict[str, object]]
-    details: dict[str, object]
+    details: Mapping[str, object]
 
 
 def _with_mechanisms(run: Run, table: Table, files: list[Trajectories], names: list[str]) -> _Found:

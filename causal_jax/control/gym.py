@@ -48,7 +48,7 @@ class ModelEnv(gymnasium.Env):
         shape = self._starts.shape[1 : 3 - data.is_series]
         self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
         assert world.action_range is not None
-        (low, high), choices = np.float32(world.action_range), data.action_choices
+        (low, high), choices = np.asarray(world.action_range, np.float32), data.action_choices
         self._action_shape = low.shape
         self.action_space = spaces.Box(low, high)
         if all(choices):
@@ -75,7 +75,9 @@ class ModelEnv(gymnasium.Env):
         taken = taken.reshape(self._action_shape).clip(*self.world.action_range)
         if self.world.action_choices:
             taken = np.where(self.world.action_choices, taken.round(), taken)
-        self._frames, found = _advance(self.world, self._frames, np.float32(taken[None]))
+        self._frames, found = _advance(
+            self.world, self._frames, np.asarray(taken[None], np.float32)
+        )
         step = jax.tree.map(lambda x: x[0], jax.device_get(found))
         terminated = bool(step.termination is not None and step.termination > 0.5)
         truncated = self._left == 1 or not (step.valid or self.world.extrapolate)

@@ -53,7 +53,7 @@ def _find_pointer(
         )
 
     best = max(options, key=score)
-    return np.float32(best) if score(best) > _POINTS else None
+    return np.asarray(best, np.float32) if score(best) > _POINTS else None
 
 
 def _move_in_turn(table: Table, types: np.ndarray, surprise: np.ndarray) -> bool:

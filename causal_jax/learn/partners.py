@@ -66,7 +66,12 @@ def _products(causes: Smooth, batch: Batch) -> jax.Array:
     vectors = sender.velocity, sender.velocity - batch.own.velocity, offset / length(offset), past
     first = (causes.shape.vectors - 1) * axes
     surprises = (
-        jnp.tanh((batch.change - found.predict(on * batch.valid))[first : first + axes, None] / 2)
+        jnp.tanh(
+            (batch.change - found.predict(on * jnp.asarray(batch.valid)))[
+                first : first + axes, None
+            ]
+            / 2
+        )
         for on in (0.0, 1.0)
     )
     return jnp.array([[dot(x, y + 0 * x)[0] * batch.valid for x in vectors] for y in surprises])

@@ -28,7 +28,7 @@ def fit_rewards(run: Run, table: Table) -> RewardModel | None:
         found.append(data.rewards[tuple(table.frames[table.frames[:, 0] == file, 1:].T)])
     rewards, present = np.concatenate(found), table.ready.reshape(-1, table.crowd)
     objects = reward_inputs(table.nodes, table.change).reshape(*present.shape, -1)
-    return fit_to_objects(run, objects, present, rewards)
+    return fit_to_objects(run, np.asarray(objects), present, rewards)
 
 
 def fit_to_objects(

@@ -34,12 +34,15 @@ def add_signals(run: Run, model: Model, inputs: Inputs) -> Model:
     owners, known = inputs.owners, np.isfinite(rewards)
     if wants_reward and known.any():
         centre, spread = float(rewards[known].mean()), float(rewards[known].std())
-        x, y = rows[known, :, 0].T, np.float32((rewards[None, known] - centre) / (spread or 1))
+        x, y = (
+            rows[known, :, 0].T,
+            np.asarray((rewards[None, known] - centre) / (spread or 1), np.float32),
+        )
         varies = spread > 1e-6 * abs(centre) and known.sum() >= _LEAST_ROWS
         reward = fit_sparse(run, x, y, owners, _SHARE) if varies else None
         signals = signals.replace(reward=reward, centre=centre, spread=spread, has_reward=True)
     if _shows_endings(ends):
-        x, y = rows[..., 1].T, np.float32(ends[None])
+        x, y = rows[..., 1].T, np.asarray(ends[None], np.float32)
         signals = signals.replace(termination=fit_sparse(run, x, y, owners, _SHARE, True))
     return model.replace(signals=signals)
 

@@ -98,7 +98,8 @@ def fit_smooth(run: Run, model: Model) -> Fit | None:
         found = _fit_partners(
             dataclasses.replace(run, rng=run.rng.spawn(1)[0]), start, causes, data
         )
-        partnered = found and model.replace(causes=found, schema=model.schema.replace(packed=False))
+        if found:
+            partnered = model.replace(causes=found, schema=model.schema.replace(packed=False))
     return Fit(model, alone.replace(scales=causes.scales), partnered)
 
 
@@ -221,7 +222,9 @@ def _fit_partners(run: Run, start: Smooth, shared: Smooth, data: _Data) -> Smoot
         return None
 
     def believing(beliefs: np.ndarray) -> _Data:
-        return data._replace(table=dataclasses.replace(data.table, links=np.float32(beliefs[pair])))
+        return data._replace(
+            table=dataclasses.replace(data.table, links=np.asarray(beliefs[pair], np.float32))
+        )
 
     # One rule for all may have been shrunk to nothing.
     causes = shared.replace(params={**shared.params, "pairs": start.params["pairs"]})

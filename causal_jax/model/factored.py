@@ -130,7 +130,7 @@ class Factored(struct.PyTreeNode):
         acts = jnp.isfinite(self.thresholds)[:, owners[count:], None]
         flags = (edges - 0.5).astype(x.dtype)
         seen = jnp.concatenate([edges * x[:count], acts * x[count:], flags], 1)
-        ends = jnp.broadcast_to(np.float32([[[-1]], [[1]]]), (2, count, 1))
+        ends = jnp.broadcast_to(np.asarray([[[-1]], [[1]]], np.float32), (2, count, 1))
         limits = jnp.concatenate([self.joint.limits, ends], 1)
         return jnp.asarray(jax.vmap(self.network.apply, (0, 0, None))(self.params, seen, limits))[
             :, 0

@@ -185,7 +185,7 @@ def _infer_before(
     size, count, steps, _ = equations.changes.shape
     width = _RECENT if switches else steps
     shares = jnp.reshape(prior.shares, (-1, 1, 1, 1, 1)).astype(equations.changes.dtype)
-    kept = ((1 - prior.rate) ** width * switches).astype(shares.dtype)
+    kept = jnp.asarray((1 - prior.rate) ** width * switches, shares.dtype)
 
     def before(beliefs: jax.Array, end: jax.Array) -> tuple[jax.Array, tuple]:
         time = end - width + jnp.arange(width)

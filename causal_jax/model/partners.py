@@ -38,7 +38,7 @@ def follow(
       past: whether the first entry is to see only earlier steps.
     """
     size = (len(episodes), shape[0], shape[1], shape[1])
-    links = np.ones((*size, 3), np.float32) * np.float32([share, 1, share])
+    links = np.ones((*size, 3), np.float32) * np.asarray([share, 1, share], np.float32)
     for _ in range(_PASSES):
         evidence = np.zeros(size)
         for scenes, step in steps(links):

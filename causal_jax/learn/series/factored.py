@@ -54,10 +54,14 @@ def fit_joint(run: Run, table: Table) -> Factored | None:
     inputs, changes = read_inputs(run, table), train.effects[whole, :count].T
     centre, scale = changes.mean(1), changes.std(1)
     scale *= scale > 1e-3 * abs(centre)  # A counter changes alike at every step.
-    y = np.float32((changes - centre[:, None]) / np.where(scale, scale, np.inf)[:, None])
+    y = np.asarray(
+        (changes - centre[:, None]) / np.where(scale, scale, np.inf)[:, None], np.float32
+    )
     x, checks = np.asarray(inputs.from_slots(train.slots[whole])), sparse.checked_rows(y.shape[1])
     own = (np.insert(train.slots[whole][:, table.source == j], 0, 1, 1) for j in range(count))
-    alone = [stepwise.residual(np.float64(a), b).std() for a, b in zip(own, y, strict=True)]
+    alone = [
+        stepwise.residual(np.asarray(a, np.float64), b).std() for a, b in zip(own, y, strict=True)
+    ]
     unit = np.nan_to_num(table.sources.spread[:count], posinf=0)
     causes = Factored(
         inputs=inputs,
@@ -66,8 +70,8 @@ def fit_joint(run: Run, table: Table) -> Factored | None:
         ),
         params={},
         thresholds=np.zeros((count, count + table.actions), np.float32),
-        centre=np.float32(centre * unit),
-        scale=np.float32(scale * unit),
+        centre=np.asarray(centre * unit, np.float32),
+        scale=np.asarray(scale * unit, np.float32),
         alone=np.maximum(alone, 1e-3, dtype=np.float32),
         width=run.config.width if count <= 16 else run.config.width // 2,
     )
@@ -91,7 +95,7 @@ def standardised(causes: Factored, table: Table, held_out: bool) -> tuple[np.nda
     whole = rows.known[:, :count].all(1)
     changes = rows.effects[whole, :count] * np.nan_to_num(table.sources.spread[:count], posinf=0)
     y = (changes - causes.centre) / np.where(causes.scale, causes.scale, np.inf)
-    return np.asarray(causes.inputs.from_slots(rows.slots[whole])), np.float32(y.T)
+    return np.asarray(causes.inputs.from_slots(rows.slots[whole])), np.asarray(y.T, np.float32)
 
 
 def measure_slopes(causes: Factored, x: np.ndarray) -> np.ndarray:
@@ -147,7 +151,9 @@ def fit_forecast(run: Run, table: Table, causes: Factored) -> Factored:
 
     def draw() -> list[np.ndarray]:
         index = rng.integers(len(picked), size=(CHUNK, size))
-        edges = sizes[index] > np.float32(rng.lognormal(-0.1, _WOBBLE, (*index.shape, 1, 1)))
+        edges = sizes[index] > np.asarray(
+            rng.lognormal(-0.1, _WOBBLE, (*index.shape, 1, 1)), np.float32
+        )
         # A user may cut an edge, or give a graph of their own.
         odd = rng.random(index.shape) < _AT_RANDOM
         flips = rng.random((odd.sum(), count, count)) < rng.random((odd.sum(), 1, 1)) ** 2
