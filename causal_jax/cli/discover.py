@@ -148,7 +148,7 @@ def _summary(report: dict[str, Any]) -> list[str]:
         lines.append(report["transfer"]["explanation"])
     for answer, text in {True: "moves", False: "does not move"}.items():
         if kinds := [x for x, moved in report.get("action_moves", {}).items() if moved is answer]:
-            lines.append(f"The action {text} the objects of type {', '.join(kinds)}.")
+            lines.append(f"By itself, the action {text} the objects of type {', '.join(kinds)}.")
     aside = report["set_aside"]
     faults = [f"{aside[kind]} {text}" for kind, text in _FAULTS.items() if aside[kind]]
     if aside["velocities"]:

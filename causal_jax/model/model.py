@@ -362,7 +362,9 @@ class Model:
             tested = jnp.asarray(self.encoding.moved)[types]
             # Steering acts at every step. Without it, the gate still says when.
             always = (tested == 1) & (self.encoding.steering is not None)
-            acted = jnp.where(tested == 0, 0.0, jnp.where(always, 1.0, acted))
+            # The test leaves out contacts, in which the action may be a kick or a grip.
+            in_contact = jnp.minimum(acted, edges.max(0))
+            acted = jnp.where(tested == 0, in_contact, jnp.where(always, 1.0, acted))
         if has_gate and self.encoding.steering is not None:
             # The action also reaches whoever meets an object that it has steered.
             meets = edges if within_reach is None else edges.at[:direct].max(within_reach)
