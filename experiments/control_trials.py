@@ -190,6 +190,19 @@ def planning(variant: str, seed: int) -> dict[str, Any]:
     return report
 
 
+def planning_by_default(seed: int) -> dict[str, float]:
+    """Mean returns among 12 bystanders, after default training on 1,024 episodes with 4."""
+    data_key, key, play_key, _ = _keys(seed)
+    model, env = cj.discover(explore(envs.Pusher(), data_key, 1024), key), envs.Pusher(14)
+    worlds = control.Learned(model, cj.simulate(env, key, 1, 1)), control.Simulated(env)
+    planners = dict(zip(("ours", "true"), map(control.Planner, worlds), strict=True))
+    keys = jax.random.split(play_key, _PLAYED)
+    return {
+        name: float(jax.lax.map(functools.partial(play, env, planner), keys).mean())
+        for name, planner in (planners | {"random": None}).items()
+    }
+
+
 def play(env: envs.Env, planner: control.Planner | None, key: jax.Array) -> jax.Array:
     """The return of one episode in the true world. With no planner, actions are random."""
     world, (first_key, key) = control.Simulated(env), jax.random.split(key)

@@ -20,7 +20,7 @@ from causal_jax import control
 from causal_jax.analysis.scores import precision_recall
 from causal_jax.model.factored import Factored
 from causal_jax.training.regression import fit_mlp
-from experiments import runs
+from experiments import control_trials, runs
 from experiments.gym_tasks import STEPS, TASKS, Simulator, TrueWorld
 
 _TRANSITIONS, _TESTED, _DIFFERENTIATED, _PLAYED = 20_000, 4000, 300, 12
@@ -196,5 +196,9 @@ if __name__ == "__main__":
         for name in ("spriteworld", "slide") if folder.value else ():
             jobs[name] = functools.partial(run_recording, f"{folder.value}/{name}.npz")
         report(runs.finish(Path(out.value), jobs, seeds.value))
+        job = {"pusher": control_trials.planning_by_default}
+        found = runs.finish(Path(out.value), job, seeds.value)["pusher"]
+        ours, true, random = (runs.mean(found, x) for x in ("ours", "true", "random"))
+        print(f"The pusher among 12 bystanders: share {(ours - random) / (true - random):.2f}")
 
     app.run(main)
