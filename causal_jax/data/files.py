@@ -55,6 +55,7 @@ VIDEOS = (
     *(".m2ts", ".flv", ".wmv", ".ogv", ".gif", ".y4m", ".h264", ".h265", ".mxf"),
 )
 IMAGES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
+MIN_SIDE = 16  # Of a frame, in pixels.
 # The first columns that `track` writes. It adds `time` only where frames are unevenly spaced.
 TRACKED = ["frame", "object", "x", "y", "type"]
 
@@ -158,10 +159,11 @@ def stored_frames(path: Path) -> tuple[int, ...]:
     """The shape of an `.npz` file's `observations` if they are pictures, and else nothing."""
     try:
         with zipfile.ZipFile(path) as archive, archive.open("observations.npy") as file:
-            shape, _, _ = read_header(file)
+            shape, _, dtype = read_header(file)
     except (OSError, KeyError, ValueError, zipfile.BadZipFile, zlib.error, tokenize.TokenError):
         return ()  # Its reader says what is wrong with it.
-    return shape if len(shape) == 4 else ()
+    is_grey = len(shape) == 3 and dtype == np.uint8 and min(shape[1:]) >= MIN_SIDE
+    return shape if len(shape) == 4 or is_grey else ()
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

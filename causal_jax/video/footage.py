@@ -20,7 +20,7 @@ from causal_jax.data import files
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.outputs import PathLike
 
-MAX_SIDE, MIN_SIDE = 4096, 16
+MAX_SIDE, MIN_SIDE = 4096, files.MIN_SIDE
 _WORKING_PIXELS = 1920 * 1088  # Larger frames are shrunk by a whole factor.
 # Only containers that hold their own pictures. A playlist would open other files, or addresses.
 _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,gif,yuv4mpegpipe,h264,hevc,mxf"
@@ -61,7 +61,11 @@ class Footage:
                 self.count, self._read = len(images), lambda: _read_images(images)
             elif path.suffix.lower() == ".npz":
                 shape = files.stored_frames(path)
-                require(shape, f"{path} has no observations of shape [steps, height, width, 3]")
+                require(
+                    shape,
+                    f"{path} has no observations that are bytes of shape [steps, height, width] or "
+                    "[..., 3]",
+                )
                 _require_size(self.name, shape[2], shape[1])
                 self.count, self._read = shape[0], lambda: _read_stored(path)
             else:

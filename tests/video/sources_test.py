@@ -9,6 +9,7 @@ from PIL import Image
 import causal_jax as cj
 from causal_jax.cli import clips
 from causal_jax.cli.main import main
+from causal_jax.data import files
 from causal_jax.video import Footage
 
 
@@ -119,3 +120,11 @@ def test_a_missing_extra_is_named(run, monkeypatch, capsys):
     monkeypatch.delitem(vars(cj), "video")
     assert run("track --video=clip.mp4 --out=tracks.csv") == 1
     assert "causal_jax[video]" in capsys.readouterr().err
+
+
+def test_grey_observations_are_frames_and_other_arrays_are_objects(tmp_path, frames):
+    path, grey = tmp_path / "play.npz", frames[:3, ..., 0]
+    for observations in (grey.astype(float), grey[..., :15], grey):
+        np.savez(path, observations=observations)
+        assert files.is_video(path) == (observations is grey)
+    np.testing.assert_array_equal(read(path)[..., 1], grey)
