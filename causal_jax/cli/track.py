@@ -29,7 +29,7 @@ def run(values: flags.FlagValues) -> None:
     out = Path(job.out)
     require(out.suffix.lower() == ".csv", f"--out must end in .csv, not {job.out}")
     preview, source = out.with_suffix(".preview.mp4"), Path(job.video)
-    inputs = files.list_images(source) if source.is_dir() else [source]
+    inputs = files.list_images(source) + files.list_actions(source) if source.is_dir() else [source]
     outputs.require_harmless([out, preview], [*inputs, *filter(None, [job.actions])])
     with (
         outputs.new_file(preview, job.overwrite) as staged_preview,

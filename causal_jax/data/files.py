@@ -144,7 +144,7 @@ def is_video(path: PathLike) -> bool:
     if path.is_dir():
         others = (file for file in path.iterdir() if file.is_file() and _ending(file))
         return bool(list_images(path)) and all(
-            file.stem.lower() == "actions" or _why_not_data(file, Columns()) for file in others
+            _holds_actions(file) or _why_not_data(file, Columns()) for file in others
         )
     ending = path.suffix.lower()
     return ending in VIDEOS or (ending == ".npz" and bool(stored_frames(path)))
@@ -153,6 +153,15 @@ def is_video(path: PathLike) -> bool:
 def list_images(folder: Path) -> list[Path]:
     visible = (file for file in folder.iterdir() if not file.name.startswith("."))
     return [file for file in visible if file.suffix.lower() in IMAGES and file.is_file()]
+
+
+def list_actions(folder: Path) -> list[Path]:
+    """The files, such as `actions.csv`, that say what was done at each of a folder's frames."""
+    return sorted(filter(_holds_actions, folder.iterdir()))
+
+
+def _holds_actions(path: Path) -> bool:
+    return path.stem.lower() == "actions" and bool(_ending(path))
 
 
 def stored_frames(path: Path) -> tuple[int, ...]:

@@ -24,7 +24,7 @@ class Steps(NamedTuple):
 def read_steps(
     video: PathLike | np.ndarray, actions: PathLike | np.ndarray | None, count: int
 ) -> Steps:
-    """From the arrays beside the frames of an `.npz` file, and from `actions`.
+    """From the arrays beside the frames of an `.npz` file or in a folder, and from `actions`.
 
     Integer actions are choices, and become a column for each: choice 3 is not three times choice 1.
     """
@@ -32,6 +32,10 @@ def read_steps(
     if isinstance(video, str | os.PathLike) and Path(video).suffix.lower() == ".npz":
         names = ("actions", "rewards", "terminals", "timeouts")
         arrays = archives.read_arrays(video, files.FORMAT_VERSION, names)
+    if actions is None and isinstance(video, str | os.PathLike) and Path(video).is_dir():
+        beside = files.list_actions(Path(video))
+        require(len(beside) < 2, f"{video} has several files of actions; choose one with --actions")
+        actions = beside[0] if beside else None
     if actions is not None:
         is_file = isinstance(actions, str | os.PathLike)
         arrays["actions"] = _read_actions(Path(str(actions))) if is_file else np.asarray(actions)

@@ -128,3 +128,14 @@ def test_grey_observations_are_frames_and_other_arrays_are_objects(tmp_path, fra
         np.savez(path, observations=observations)
         assert files.is_video(path) == (observations is grey)
     np.testing.assert_array_equal(read(path)[..., 1], grey)
+
+
+def test_a_folder_of_frames_brings_its_actions(run, tmp_path, frames):
+    for i, frame in enumerate(frames[:8]):
+        Image.fromarray(frame).save(tmp_path / f"{i}.bmp")
+    pd.DataFrame({"action": np.arange(8) / 2}).to_csv("actions.csv")
+    np.testing.assert_array_equal(cj.track(tmp_path).actions[0, :, 0], np.arange(7) / 2)
+    assert run("track --video=. --out=actions.csv --overwrite") == 1
+    np.save("actions.npy", np.zeros(8))
+    with pytest.raises(cj.InputError, match="choose one with --actions"):
+        cj.track(tmp_path)
