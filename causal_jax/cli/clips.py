@@ -36,6 +36,11 @@ class Clip:
         tracked = video.write_tracks(self._table, self._footage, self._actions, progress=True)
         print(*tracked.describe(), sep="\n")
         data = files.load(self._table, columns)
+        require(
+            {"x", "y"} <= {*(data.feature_names or ())},
+            "edges are drawn over a video at x and y, so both must be features; to learn from "
+            "other columns, run causal-jax track and give its table as --data",
+        )
         data.source.name = f"the tracks of {self._footage.name}"
         return data
 

@@ -139,3 +139,11 @@ def test_a_folder_of_frames_brings_its_actions(run, tmp_path, frames):
     np.save("actions.npy", np.zeros(8))
     with pytest.raises(cj.InputError, match="choose one with --actions"):
         cj.track(tmp_path)
+
+
+@pytest.mark.parametrize("columns", [{"feature_columns": ("x",)}, {"ignore_columns": ("x",)}])
+def test_a_clip_without_its_x_or_y_is_refused_as_it_is_read(tmp_path, frames, columns):
+    np.savez(tmp_path / "play.npz", observations=frames[:8])
+    clip = clips.open_clip(str(tmp_path / "play.npz"), None)
+    with clip, pytest.raises(cj.InputError, match="both must be features"):
+        clip.read(cj.Columns(**columns))
