@@ -109,6 +109,7 @@ class Roles(NamedTuple):
       frame: one column, or a date and a time of day.
       types: columns that may hold the kind of object, the surest first.
       sure_type: the user called the first of these the type, so it is an error if it changes.
+      terminal: a column that is 1 where the step after the frame terminates the episode.
       box: a bounding box, whose centre is the position.
       lost: a column that is not zero where the tracker lost the object.
       tracker: the program that wrote the table, if its columns show it.
@@ -121,6 +122,7 @@ class Roles(NamedTuple):
     types: list[int]
     sure_type: bool
     reward: list[int]
+    terminal: list[int]
     actions: list[int]
     features: list[int]
     box: list[int]
@@ -224,6 +226,9 @@ def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
         [i for i in usual("episode") if fold(header[i]) == "episode" or not has_fractions(sheet, i)]
     )
     reward = reward or take(usual("reward")[:1])
+    terminal = take(
+        [i for i, name in enumerate(free) if fold(name) == "terminal" and _is_flag(sheet, i)]
+    )
     actions = actions or take([i for i, name in enumerate(free) if is_action(name)])
     types = types or take([i for i, name in enumerate(free) if fold(name) == "type"])
     sure_type = bool(types)
@@ -250,8 +255,8 @@ def assign_roles(sheet: "Sheet", columns: Columns) -> Roles:
     put_aside([i for i, name in enumerate(free) if name], "not in --feature_columns")
     require(features or box, f"there is no column of numbers left for features among {shown}")
     return Roles(
-        episode, frame, subject[0], types, sure_type, reward, actions, features, box, lost,
-        tracker, set_aside,
+        episode, frame, subject[0], types, sure_type, reward, terminal, actions, features, box,
+        lost, tracker, set_aside,
     )  # fmt: skip
 
 
@@ -289,6 +294,11 @@ def _not_features(
 def has_fractions(sheet: "Sheet", column: int) -> bool:
     values = sheet.sample(column)
     return bool((values[np.isfinite(values)] % 1).any())
+
+
+def _is_flag(sheet: "Sheet", column: int) -> bool:
+    values = np.nan_to_num(sheet.sample(column))
+    return sheet.holds(column) == "numbers" and bool(np.isin(values, (0, 1)).all())
 
 
 def _keeps_pace(sheet: "Sheet", column: int, frame: int) -> bool:

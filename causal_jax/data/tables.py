@@ -48,6 +48,8 @@ def read_table(sheet: Sheet, columns: Columns) -> Trajectories:
     require(grid.times.shape[1] > 1, "each episode has one frame, and a transition needs two")
     if grid.row is not None and grid.lead is not None:
         _resample(tracks, grid.row, grid.lead, source)
+    if tracks.terminals:  # An episode's last frame then has a step too, to an absent state.
+        grid = grid._replace(times=np.hstack([grid.times, grid.times[:, -1:] + grid.step]))
     _record(source, sheet, roles, grid)
     return _to_trajectories(tracks, grid).read_from(source)
 
@@ -64,9 +66,9 @@ def _travel(tracks: Tracks) -> np.ndarray:
 def _resample(tracks: Tracks, row: np.ndarray, lead: np.ndarray, source: Source) -> None:
     """Makes a row for each frame, as `clocks.Grid` says. Only the position is moved on."""
     require(
-        not tracks.rewards,
-        "the times are uneven, so no reward belongs to one step; leave the rewards out with "
-        "--ignore_columns",
+        not (tracks.rewards or tracks.terminals),
+        "the times are uneven, so no reward belongs to one step; leave the rewards and terminals "
+        "out with --ignore_columns",
     )
     superseded = tracks.seen & (np.bincount(row, minlength=len(tracks.seen)) == 0)
     source.skip("followed by another within one step", int(superseded.sum()))
@@ -102,7 +104,7 @@ def _to_trajectories(tracks: Tracks, grid: clocks.Grid) -> Trajectories:
         table[episode[given], grid.frame[given]] = values[given]
         return table[:, :-1], tracks.rows[given & (table[episode, grid.frame] != values)]
 
-    actions = rewards = None
+    actions = rewards = terminals = None
     if columns := [np.nan_to_num(values) for values in tracks.actions]:
         shared, differing = zip(*map(per_frame, columns), strict=True)
         actions = spread(columns)[:, :-1] if any(map(len, differing)) else np.stack(shared, -1)
@@ -110,6 +112,8 @@ def _to_trajectories(tracks: Tracks, grid: clocks.Grid) -> Trajectories:
         rewards, others = per_frame(tracks.rewards[0])
         if len(others):
             raise InputError(f"row {others.min()} and another give one frame different rewards")
+    if tracks.terminals:
+        terminals, _ = per_frame(np.where(tracks.terminals[0] > 0, 1, np.nan))
     types = np.zeros(shape[::2], int)
     types[episode, place] = kind
     return Trajectories(
@@ -119,6 +123,7 @@ def _to_trajectories(tracks: Tracks, grid: clocks.Grid) -> Trajectories:
         present=spread([tracks.seen])[..., 0],
         actions=actions,
         rewards=rewards,
+        terminals=terminals,
         object_names=tracks.objects.names,
         object_ids=None if place is name else spread([name])[..., 0],
         episode_names=tracks.episodes.names,
@@ -165,6 +170,7 @@ def _record(source: Source, sheet: Sheet, roles: Roles, grid: clocks.Grid) -> No
         "type": roles.types,
         "action": roles.actions,
         "reward": roles.reward,
+        "terminal": roles.terminal,
         "box, whose centre is x and y": roles.box,
         "feature": roles.features,
     }

@@ -34,7 +34,8 @@ class Tracks:
     Attributes:
       rows: each row's number in the file.
       seen: false where the row says that its object is absent. Its features are then zero.
-      features, actions, rewards: an array for each column. Empty actions and rewards are NaN.
+      features, actions, rewards, terminals: an array for each column. But for features, an empty
+        cell is NaN.
     """
 
     rows: np.ndarray
@@ -47,6 +48,7 @@ class Tracks:
     features: list[np.ndarray]
     actions: list[np.ndarray]
     rewards: list[np.ndarray]
+    terminals: list[np.ndarray]
 
     @property
     def follows(self) -> np.ndarray:
@@ -64,7 +66,7 @@ class Tracks:
         self.episodes, self.objects, self.types = (
             Labels(codes[rows], known) for codes, known in (self.episodes, self.objects, self.types)
         )
-        for columns in (self.features, self.actions, self.rewards):
+        for columns in (self.features, self.actions, self.rewards, self.terminals):
             for i in range(len(columns)):
                 columns[i] = columns[i][rows]
 
@@ -120,6 +122,7 @@ def read_tracks(sheet: Sheet, roles: Roles, columns: Columns, source: Source) ->
         features=features,
         actions=[sheet.numbers(i, comma) for i in roles.actions],
         rewards=[sheet.numbers(i, comma) for i in roles.reward],
+        terminals=[sheet.numbers(i, comma) for i in roles.terminal],
     )
     tracks.take(order)
     hint = "; if these are different episodes, name --episode_column" * (not roles.episode)

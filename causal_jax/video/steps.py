@@ -20,6 +20,12 @@ class Steps(NamedTuple):
     columns: dict[str, np.ndarray]
     ends: frozenset[int]
 
+    @property
+    def outcomes(self) -> set[int]:
+        """The frames that have a reward, or terminate an episode."""
+        columns = (self.columns.get(name, ()) for name in ("reward", "terminal"))
+        return {frame for values in columns for frame in np.flatnonzero(values).tolist()}
+
 
 def read_steps(
     video: PathLike | np.ndarray, actions: PathLike | np.ndarray | None, count: int
@@ -58,6 +64,10 @@ def read_steps(
             columns["reward"] = table[:, 0].astype(float)
         else:
             ends.update(np.flatnonzero(table[:-1]).tolist())
+        if name == "terminals":
+            columns["terminal"] = (table[:, 0] != 0).astype(np.int8)
+    if "reward" in columns:  # Only a table with this column keeps each episode's last step.
+        columns.setdefault("terminal", np.zeros(count, np.int8))
     return Steps(columns, frozenset(ends))
 
 

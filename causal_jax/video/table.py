@@ -36,12 +36,14 @@ class Tracked(NamedTuple):
       rows: in the table.
       types: how many objects have each type.
       skipped: frames in which too much differed from the background.
+      dropped: frames whose reward or terminal flag has no row to be in.
     """
 
     survey: Survey
     rows: int
     types: dict[str, int]
     skipped: int
+    dropped: int
 
     def describe(self) -> list[str]:
         types = ", ".join(f"{count} {name}" for name, count in self.types.items())
@@ -50,6 +52,11 @@ class Tracked(NamedTuple):
             lines.append("Shadows were found, and left out.")
         if self.skipped:
             lines.append(f"Frames skipped because most of the picture changed: {self.skipped:,}.")
+        if self.dropped:
+            lines.append(
+                "Frames whose reward or terminal flag is dropped because no object is located in "
+                f"them: {self.dropped:,}."
+            )
         if self.survey.is_uneven:
             lines.append("The frames are unevenly spaced, so the table has their times too.")
         return lines
@@ -94,9 +101,11 @@ def write_tracks(
         require(moved, f"nothing moves in {footage.name}, or too little to tell from its noise")
         types = dict(zip(moved, assign_types(list(moved.values())), strict=True))
         spool.seek(0)
-        rows = _write(path, csv.reader(spool), moved, types, found.is_uneven, steps)
+        rows, dropped = _write(path, csv.reader(spool), moved, types, found.is_uneven, steps)
     names, counts = np.unique(list(types.values()), return_counts=True)
-    return Tracked(found, rows, dict(zip(names.tolist(), counts.tolist(), strict=True)), skipped)
+    return Tracked(
+        found, rows, dict(zip(names.tolist(), counts.tolist(), strict=True)), skipped, dropped
+    )
 
 
 def _segment(footage: Footage, background: Background) -> Iterator[tuple[Frame, np.ndarray]]:
@@ -154,8 +163,9 @@ def _write(
     types: dict[int, str],
     with_time: bool,
     steps: Steps,
-) -> int:
-    """Returns the number of rows."""
+) -> tuple[int, int]:
+    """Returns the number of rows, and of frames whose outcome is in none of them."""
+    unwritten = steps.outcomes
     numbers, rows = {name: number for number, name in enumerate(moved)}, 0
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
@@ -167,5 +177,6 @@ def _write(
                 clocks = [time] * with_time + [episode] * bool(steps.ends)
                 more = (values[int(frame)] for values in steps.columns.values())
                 writer.writerow([frame, numbers[name], x, y, types[name], *clocks, *more])
+                unwritten.discard(int(frame))
                 rows += 1
-    return rows
+    return rows, len(unwritten)

@@ -10,7 +10,7 @@ import causal_jax as cj
 from causal_jax.cli import clips
 from causal_jax.cli.main import main
 from causal_jax.data import files
-from causal_jax.video import Footage
+from causal_jax.video import Footage, write_tracks
 
 
 @pytest.fixture
@@ -147,3 +147,17 @@ def test_a_clip_without_its_x_or_y_is_refused_as_it_is_read(tmp_path, frames, co
     clip = clips.open_clip(str(tmp_path / "play.npz"), None)
     with clip, pytest.raises(cj.InputError, match="both must be features"):
         clip.read(cj.Columns(**columns))
+
+
+@pytest.mark.parametrize("flag", ["terminals", "timeouts"])
+def test_each_episode_keeps_its_last_reward_and_how_it_ended(tmp_path, frames, flag):
+    ends, pictures = np.isin(np.arange(20), [9, 19]), frames[np.r_[:10, 20:30]]
+    pictures[4] = np.median(frames, 0)  # No object, and so no row for its reward.
+    rewards = 5.0 * ends + (np.arange(20) == 4)
+    np.savez(tmp_path / "play.npz", observations=pictures, rewards=rewards, **{flag: ends})
+    tracked = write_tracks(tmp_path / "tracks.csv", Footage(tmp_path / "play.npz"))
+    assert "no object is located in them: 1." in tracked.describe()[-1]
+    data = cj.load(tmp_path / "tracks.csv")
+    assert data.feature_names == ("x", "y")
+    np.testing.assert_array_equal(data.rewards, 5 * ends.reshape(2, 10))
+    np.testing.assert_array_equal(data.terminals, ends.reshape(2, 10) & (flag == "terminals"))
