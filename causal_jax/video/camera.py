@@ -3,7 +3,10 @@
 import cv2
 import numpy as np
 
+from causal_jax.data.errors import require
+
 _WIDTH = 320  # Of the pictures that are compared.
+_MOST_SHIFT = 1 / 320  # Of the longer side.
 _LEAST_POINTS, _AGREEING = 12, 0.5
 _CELLS, _LEAST_CELLS = 4, 8  # Points that agree must lie in 8 cells of a 4 by 4 grid.
 
@@ -14,6 +17,15 @@ def thumbnail(picture: np.ndarray) -> np.ndarray:
     grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
     small = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     return cv2.convertScaleAbs(small, alpha=100 / max(50.0, float(np.median(small))))
+
+
+def require_still(distance: float, name: str, frame: int) -> None:
+    """`distance` is a `shift`, up to this frame of the recording called `name`."""
+    require(
+        distance < _MOST_SHIFT,
+        f"the camera moves in {name}, by frame {frame}, and tracking needs a fixed one; "
+        "stabilise the video, or cut out a part in which it is still",
+    )
 
 
 def shift(before: np.ndarray, after: np.ndarray, levels: int) -> float:

@@ -14,7 +14,6 @@ from causal_jax.video.footage import Footage
 _SAMPLES = 64
 _TIMED = 1000  # The first intervals, whose median is the usual one.
 _UNEVEN = 0.25  # Of the usual interval. Less than this is the rounding of timestamps.
-_CAMERA_SHIFT = 1 / 320  # Of the longer side.
 
 
 class Survey(NamedTuple):
@@ -23,6 +22,7 @@ class Survey(NamedTuple):
     Attributes:
       background: the empty scene.
       forms: `[F, 2]`, those of blobs from all over the recording.
+      usual_blobs, usual_area: the median number of blobs in a frame, and of their pixels.
       length: the number of frames.
       interval: the usual seconds between frames, or None if they have no times.
       is_uneven: whether some intervals are clearly not the usual one.
@@ -30,6 +30,8 @@ class Survey(NamedTuple):
 
     background: Background
     forms: np.ndarray
+    usual_blobs: float
+    usual_area: float
     length: int
     interval: float | None
     is_uneven: bool
@@ -57,14 +59,16 @@ def survey(footage: Footage, progress: bool) -> Survey:
             earlier = [(views[-1], 3)]
             if views[-1] is view:
                 earlier = [(views[0], 0), (views[max(0, len(views) - 2)], 2)]
-            require(
-                all(camera.shift(x, view, levels) < _CAMERA_SHIFT for x, levels in earlier),
-                f"the camera moves in {footage.name}, by frame {frame.number}, and tracking needs "
-                "a fixed one; stabilise the video, or cut out a part in which it is still",
-            )
+            for before_view, levels in earlier:
+                distance = camera.shift(before_view, view, levels)
+                camera.require_still(distance, footage.name, frame.number)
     require(count > 2, f"{footage.name} is damaged: only {count} of its frames can be decoded")
     background = learn_background(pictures)
-    forms = [blob.form for x in pictures for blob in background.find_blobs(x)]
+    forms, loads = [], []
+    for blobs in map(background.find_blobs, pictures):
+        forms += [blob.form for blob in blobs]
+        loads.append((len(blobs), sum(blob.area for blob in blobs)))
+    number, area = np.median(loads, 0)
     usual = float(np.median(intervals)) if shortest > 0 else None
     is_uneven = bool(usual and max(longest - usual, usual - shortest) > _UNEVEN * usual)
-    return Survey(background, np.reshape(forms, (-1, 2)), count, usual, is_uneven)
+    return Survey(background, np.reshape(forms, (-1, 2)), number, area, count, usual, is_uneven)

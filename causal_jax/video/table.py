@@ -15,6 +15,7 @@ from causal_jax.data import files
 from causal_jax.data.errors import require
 from causal_jax.data.outputs import PathLike
 from causal_jax.data.trajectories import Trajectories
+from causal_jax.video import camera
 from causal_jax.video.background import UNSTEADY, Background
 from causal_jax.video.footage import Footage, Frame
 from causal_jax.video.steps import Steps, read_steps
@@ -25,6 +26,7 @@ from causal_jax.video.tracker import Tracker
 MAX_BLOBS = 2000  # In one frame.
 _MOST_COVERED = 0.6  # Of a frame. More is a flash, a cut or a knock, and no crowd.
 _MOST_SKIPPED = 0.2  # Of the frames.
+_JUMP = 1.25  # Times the usual number or area of blobs. More may be the edges of a shaken scene.
 _CUT_OFF = 0.95  # Of its usual area. With less, an object that is new or at the border is cut off.
 
 
@@ -125,12 +127,13 @@ def _follow(
     names, shrink = itertools.count(), footage.shrink
     tracker, summaries, episode, skipped = Tracker(found.forms, names), dict[int, Summary](), 0, 0
     moved: dict[int, Summary] = {}
-    frames = _segment(footage, found.background)
+    frames, empty = _segment(footage, found.background), camera.thumbnail(found.background.picture)
     for frame, picture in tqdm(
         frames, "Tracking", found.length, unit="frame", disable=not progress
     ):
         blobs = found.background.find_blobs(picture)
-        covered = sum(blob.area for blob in blobs) / picture[..., 0].size
+        area = sum(blob.area for blob in blobs)
+        covered = area / picture[..., 0].size
         if len(blobs) > MAX_BLOBS or covered > _MOST_COVERED:
             blobs, skipped = [], skipped + 1
             crowded = f"{footage.name} shows over {MAX_BLOBS} objects at once, which is the limit"
@@ -138,6 +141,10 @@ def _follow(
                 skipped <= _MOST_SKIPPED * found.length,
                 UNSTEADY if covered > _MOST_COVERED else crowded,
             )
+        elif len(blobs) > _JUMP * found.usual_blobs or area > _JUMP * found.usual_area:
+            # A short shake can fall between the frames that the survey compares.
+            distance = camera.shift(empty, camera.thumbnail(picture), 2)
+            camera.require_still(distance, footage.name, frame.number)
         time = frame.time / found.interval if frame.time and found.interval else frame.number
         for name, blob, alone, may_be_cut in tracker.step(blobs, picture, time):
             if name not in summaries:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import causal_jax as cj
+from causal_jax.video import survey
 
 TIME = np.arange(30)[:, None]
 
@@ -89,3 +90,12 @@ def test_a_moving_camera_and_a_still_scene_are_refused(film, frames, collision):
         cj.track(np.stack([np.roll(frame, t // 3, 1) for t, frame in enumerate(frames)]))
     with pytest.raises(cj.InputError, match="nothing moves"):
         cj.track(film(collision[[0] * 8]))
+
+
+def test_a_shake_between_the_sampled_frames_is_refused_and_a_hand_is_not(frames, monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLES", 5)  # Frames 0, 9, 13, 23 and 26.
+    pictures = frames.copy()
+    pictures[4, :, 75:] = (220, 160, 130)
+    pictures[19] = np.roll(frames[19], 4, 1)
+    with pytest.raises(cj.InputError, match=r"the camera moves .* frame 19"):
+        cj.track(pictures)
