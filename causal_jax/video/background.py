@@ -19,6 +19,8 @@ _MOST_NOISE = 15.0
 _DISTINCT = 1.8  # Times the threshold, which a blob must reach somewhere.
 _SPOT = 1.4  # Times a blob's mean difference.
 _SHARE_OF_CONTRAST = 0.3  # Fainter differences are halos and trails of compression.
+_SHARE_OF_FAINTEST = 0.4  # Low enough for that object to be distinct.
+_OFTEN = 0.25  # The share of frames in which a faint object must be seen alone.
 _DARKEST_SHADOW = 0.3
 _LEAST_SHADOW, _LEAST_CORE, _CASTING = 0.1, 0.2, 0.95
 _CLEARLY = 1.5
@@ -158,15 +160,27 @@ def _median(pictures: Sequence[np.ndarray]) -> np.ndarray:
 def _with_threshold(
     background: Background, pictures: Sequence[np.ndarray], floor: float
 ) -> Background:
-    """The threshold rises from the noise's `floor` to a share of the faintest objects' contrast."""
-    means = []
+    """The threshold rises from the noise's `floor` to a share of the objects' contrast.
+
+    It stays below the faintest object, however few pixels that has. Specks of compression barely
+    pass the floor, and a shadow keeps the background's hue, so neither counts as one.
+    """
+    shaded = dataclasses.replace(background, shadow=_DARKEST_SHADOW)
+    means, faintest = [], []
     for picture in pictures:
         difference = background.difference(picture)
         mask = difference > floor
-        labels = cv2.connectedComponents(mask.view(np.uint8))[1][mask].astype(int)
-        means.append(np.bincount(labels, difference[mask])[labels] / np.bincount(labels)[labels])
+        labels = cv2.connectedComponents(mask.view(np.uint8))[1][mask].astype(int) - 1
+        area = np.bincount(labels)
+        mean = np.bincount(labels, difference[mask]) / area
+        unshaded = np.bincount(labels, shaded.difference(picture)[mask]) / area
+        is_object = (area > 2) & (_SHARE_OF_FAINTEST * mean > floor) & (unshaded > floor)
+        means.append(mean[labels])
+        faintest.append(mean[is_object].min(initial=255))
     contrast = np.quantile(every, 0.1) if len(every := np.concatenate(means)) else 0.0
-    return dataclasses.replace(background, threshold=max(floor, _SHARE_OF_CONTRAST * contrast))
+    most = _SHARE_OF_FAINTEST * np.quantile(faintest, _OFTEN, method="lower")
+    threshold = max(floor, min(_SHARE_OF_CONTRAST * contrast, most))
+    return dataclasses.replace(background, threshold=threshold)
 
 
 def _without_lingering(background: Background, pictures: Sequence[np.ndarray]) -> Background:

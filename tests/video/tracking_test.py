@@ -99,3 +99,12 @@ def test_a_shake_between_the_sampled_frames_is_refused_and_a_hand_is_not(frames,
     pictures[19] = np.roll(frames[19], 4, 1)
     with pytest.raises(cj.InputError, match=r"the camera moves .* frame 19"):
         cj.track(pictures)
+
+
+def test_a_small_ball_among_brighter_objects_is_found_and_a_faint_shadow_is_not():
+    pictures = np.full((12, 64, 96, 3), 40, np.uint8)
+    for t, picture in enumerate(pictures):
+        picture[4:22, 4 + 6 * t :][:, :18] = 255
+        picture[34:38, 80 - 5 * t :][:, :4] = (240, 40, 40)
+        picture[50:54, 10 + 5 * t :][:, :4] = 20
+    assert sorted(cj.track(pictures).type_names) == ["red", "white"]
