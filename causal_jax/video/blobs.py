@@ -126,8 +126,11 @@ def split_at_necks(blob: Blob, forms: np.ndarray, picture: np.ndarray) -> list[B
         count, cores = cv2.connectedComponents((depth > level).view(np.uint8))
         if count - 1 > len(best):
             _, nearest = ndimage.distance_transform_edt(cores == 0, return_indices=True)
-            cells = (blob.alpha * (cores[*nearest] == core) for core in range(1, count))
-            parts = [measure(cell, blob.left, blob.top, picture) for cell in cells]
+            cells, parts = cores[*nearest], []
+            for core, (rows, columns) in enumerate(ndimage.find_objects(cells), 1):
+                alpha = blob.alpha[rows, columns] * (cells[rows, columns] == core)
+                left, top = blob.left + columns.start, blob.top + rows.start
+                parts.append(measure(alpha, left, top, picture))
             if min(map(seen, parts)) >= max(_LEAST_SEEN, seen(blob) / 4):
                 best = [part for part in parts if part]
     return best

@@ -1,17 +1,19 @@
 """Where objects are while they touch or overlap, from the outline that each had alone."""
 
 import cmath
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from causal_jax.video.blobs import Blob, measure
+from causal_jax.video.blobs import Blob, Box, measure
 
 _ROUNDS, _SETTLED = 12, 0.02  # The latter in pixels.
 _ROUND = 0.15  # An outline with no stronger harmonic has no angle to follow.
 _EXPLAINED = 1.1
+_PIXELS = 2**18  # In the boxes of a group's outlines together, unless their sizes need more.
 _UNLIKE = 50.0  # A distance between colours, beyond which they tell objects apart.
 
 
@@ -20,6 +22,7 @@ class Outline:
 
     def __init__(self, blob: Blob) -> None:
         self.blob, self.margin = blob, 2 + blob.radius / 2
+        self.reach = 2 * blob.radius + self.margin  # From its centre, with room to move.
         pad = int(self.margin) + 2
         alpha = cv2.copyMakeBorder(blob.alpha, pad, pad, pad, pad, cv2.BORDER_CONSTANT)
         outside, inside = (
@@ -78,45 +81,76 @@ def separate(
     for blob in blobs:
         height, width = blob.alpha.shape
         alpha[blob.top - top :, blob.left - left :][:height, :width] += blob.alpha
-    mismatch = _mismatch(picture[top:bottom, left:right], outlines)
-    margins = np.array([outline.margin for outline in outlines], np.float32)[:, None, None]
-    if alpha.sum() < _EXPLAINED * sum(outline.blob.area for outline in outlines):
-        margins += np.inf  # No stranger is among them, so even a far pixel is theirs.
-    centres, angles, corner = list(centres), list(angles), complex(left, top)
+    centres, angles, pixels = list(centres), list(angles), picture[top:bottom, left:right]
+    # Each outline works in a box of its own, or memory would be their number times the whole area.
+    share = math.sqrt(_PIXELS / len(outlines)) / 2
+    boxes = [
+        _around(at - complex(left, top), max(share, outline.reach), alpha.shape)
+        for outline, at in zip(outlines, centres, strict=True)
+    ]
+    corners = [(left + columns.start, top + rows.start) for rows, columns in boxes]
+    mismatch = _mismatch(pixels, outlines, boxes)
+    # If no stranger is among them, even a far pixel is theirs.
+    is_theirs = alpha.sum() < _EXPLAINED * sum(outline.blob.area for outline in outlines)
     for _ in range(_ROUNDS):
-        poses = zip(outlines, centres, angles, strict=True)
-        distances = np.stack([x.distances(at - corner, turn, alpha.shape) for x, at, turn in poses])
-        costs = distances + mismatch
-        nearest = (0.5 + (_least_of_others(costs) - costs) / 2).clip(0, 1) * (distances < margins)
-        inside = (0.5 - distances).clip(0, 1)
-        parts = [measure(x, left, top, picture) for x in alpha * np.maximum(nearest, inside)]
-        moved = 0.0
-        for i, part in enumerate(parts):
+        distances = [
+            outline.distances(centres[i] - complex(*corners[i]), angles[i], alpha[boxes[i]].shape)
+            for i, outline in enumerate(outlines)
+        ]
+        costs = list(map(np.add, distances, mismatch))
+        parts, shares, taken, moved = [], [], [], 0.0
+        for i, rival in enumerate(_least_of_others(costs, boxes)):
+            is_near = is_theirs or distances[i] < outlines[i].margin
+            nearest = (0.5 + (rival - costs[i]) / 2).clip(0, 1) * is_near
+            inside = (0.5 - distances[i]).clip(0, 1)
+            shares.append(alpha[boxes[i]] * np.maximum(nearest, inside))
+            taken.append(inside * (mismatch[i] < 1))
+            parts.append(part := measure(shares[i], *corners[i], picture))
             if part:
                 moved = max(moved, abs(part.centre - centres[i]))
                 centres[i], angles[i] = part.centre, outlines[i].angle(part, angles[i])
         if moved < _SETTLED:
             break
     # A pixel inside another outline may be that object's, unless it has the wrong colour for it.
-    free = _least_of_others(1 - inside * (mismatch < 1)).clip(0, 1)
-    visible = (alpha * np.maximum(nearest, inside) * free * (mismatch < 1)).sum((1, 2))
-    return list(map(Placement, parts, angles, visible.tolist()))
+    visible = [
+        float((shares[i] * free.clip(0, 1) * (mismatch[i] < 1)).sum())
+        for i, free in enumerate(_least_of_others([1 - x for x in taken], boxes))
+    ]
+    return list(map(Placement, parts, angles, visible))
 
 
-def _mismatch(pixels: np.ndarray, outlines: Sequence[Outline]) -> np.ndarray:
-    """`[K, h, w]`, a cost in pixels where another object's colour clearly fits better."""
+def _around(centre: complex, reach: float, shape: tuple[int, ...]) -> Box:
+    """The pixels within `reach` along each axis of the one that is nearest to `centre`."""
+
+    def span(at: float, size: int) -> slice:
+        at = min(max(at, 0), size - 1)
+        return slice(max(0, int(at - reach)), min(size, int(at + reach) + 1))
+
+    return span(centre.imag, shape[0]), span(centre.real, shape[1])
+
+
+def _mismatch(
+    pixels: np.ndarray, outlines: Sequence[Outline], boxes: Sequence[Box]
+) -> list[np.ndarray]:
+    """In each outline's box, a cost in pixels where another object's colour clearly fits better."""
     colours = np.array([outline.blob.colour for outline in outlines], np.float32)
     if np.linalg.norm(np.ptp(colours, axis=0)) < _UNLIKE:
-        return np.zeros((len(outlines), 1, 1), np.float32)
-    offsets = pixels - colours[:, None, None]
-    apart = np.sqrt(np.einsum("...i,...i->...", offsets, offsets))
+        return [np.zeros((1, 1), np.float32)] * len(outlines)
+    offsets = (pixels[box] - colour for box, colour in zip(boxes, colours, strict=True))
+    apart = [np.sqrt(np.einsum("...i,...i->...", x, x)) for x in offsets]
     size = max(outline.blob.radius for outline in outlines)
-    return 2 * size * ((apart - apart.min(0)) / _UNLIKE - 0.5).clip(0, 1)
+    return [
+        2 * size * ((own - best) / _UNLIKE - 0.5).clip(0, 1)
+        for own, best in zip(apart, _least_of_others(apart, boxes), strict=True)
+    ]
 
 
-def _least_of_others(values: np.ndarray) -> np.ndarray:
-    """For each of `values [K, ...]`, the least of the other K - 1, or infinity."""
-    least, second = np.full((2, *values.shape[1:]), np.inf, np.float32)
-    for value in values:
-        least, second = np.minimum(least, value), np.minimum(second, np.maximum(least, value))
-    return np.where(values == least, second, least)
+def _least_of_others(values: Sequence[np.ndarray], boxes: Sequence[Box]) -> list[np.ndarray]:
+    """For each of `values` in its box, the least of the others there, or infinity."""
+    shape = (max(box[axis].stop for box in boxes) for axis in (0, 1))
+    least, second = np.full((2, *shape), np.inf, np.float32)
+    pairs = list(zip(values, boxes, strict=True))
+    for value, box in pairs:
+        second[box] = np.minimum(second[box], np.maximum(least[box], value))
+        least[box] = np.minimum(least[box], value)
+    return [np.where(value == least[box], second[box], least[box]) for value, box in pairs]

@@ -1,8 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import causal_jax as cj
-from causal_jax.video import survey
+from causal_jax.video import blobs, survey, touching
 
 TIME = np.arange(30)[:, None]
 
@@ -108,3 +110,15 @@ def test_a_small_ball_among_brighter_objects_is_found_and_a_faint_shadow_is_not(
         picture[34:38, 80 - 5 * t :][:, :4] = (240, 40, 40)
         picture[50:54, 10 + 5 * t :][:, :4] = 20
     assert sorted(cj.track(pictures).type_names) == ["red", "white"]
+
+
+def test_memory_is_not_the_objects_times_the_area_of_what_covers_them():
+    picture = np.zeros((400, 400, 3), np.uint8)
+    hand, dot = (blobs.measure(np.ones((n, n), np.float32), 0, 0, picture) for n in (400, 5))
+    centres = [complex(x, y) for x in range(20, 400, 40) for y in range(20, 400, 40)]
+    tracemalloc.start()
+    found = touching.separate([hand], [touching.Outline(dot)] * 100, centres, [0] * 100, picture)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100 * hand.alpha.nbytes / 4
+    np.testing.assert_allclose([x.part.centre for x in found], centres, atol=0.1)
