@@ -49,7 +49,7 @@ def read_table(sheet: Sheet, columns: Columns) -> Trajectories:
     if grid.row is not None and grid.lead is not None:
         _resample(tracks, grid.row, grid.lead, source)
     if tracks.terminals:  # An episode's last frame then has a step too, to an absent state.
-        grid = grid._replace(times=np.hstack([grid.times, grid.times[:, -1:] + grid.step]))
+        grid = grid._replace(times=np.pad(grid.times, [(0, 0), (0, 1)]))
     _record(source, sheet, roles, grid)
     return _to_trajectories(tracks, grid).read_from(source)
 
