@@ -65,6 +65,10 @@ class Background:
         """`[H, W]`, a frame's brightness as a share of the background's, with 255 for all."""
         return cv2.divide(_grey(picture), _grey(self.picture), scale=255)
 
+    def distance(self, picture: np.ndarray) -> float:
+        """The sum of all of a prepared frame's differences from the background, however faint."""
+        return cv2.norm(picture, self.picture, cv2.NORM_L1)
+
     def mask(self, picture: np.ndarray) -> np.ndarray:
         """`[H, W]`, 1 where a prepared frame shows an object, and else 0."""
         return (self.difference(picture) > int(self.threshold)).view(np.uint8)

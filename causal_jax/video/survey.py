@@ -22,7 +22,7 @@ class Survey(NamedTuple):
     Attributes:
       background: the empty scene.
       forms: `[F, 2]`, those of blobs from all over the recording.
-      usual_blobs, usual_area: the median number of blobs in a frame, and of their pixels.
+      usual_blobs, usual_distance: a frame's median number of blobs, and `Background.distance`.
       length: the number of frames.
       interval: the usual seconds between frames, or None if they have no times.
       is_uneven: whether some intervals are clearly not the usual one.
@@ -31,7 +31,7 @@ class Survey(NamedTuple):
     background: Background
     forms: np.ndarray
     usual_blobs: float
-    usual_area: float
+    usual_distance: float
     length: int
     interval: float | None
     is_uneven: bool
@@ -65,10 +65,11 @@ def survey(footage: Footage, progress: bool) -> Survey:
     require(count > 2, f"{footage.name} is damaged: only {count} of its frames can be decoded")
     background = learn_background(pictures)
     forms, loads = [], []
-    for blobs in map(background.find_blobs, pictures):
+    for picture in pictures:
+        blobs = background.find_blobs(picture)
         forms += [blob.form for blob in blobs]
-        loads.append((len(blobs), sum(blob.area for blob in blobs)))
-    number, area = np.median(loads, 0)
+        loads.append((len(blobs), background.distance(picture)))
+    number, apart = np.median(loads, 0)
     usual = float(np.median(intervals)) if shortest > 0 else None
     is_uneven = bool(usual and max(longest - usual, usual - shortest) > _UNEVEN * usual)
-    return Survey(background, np.reshape(forms, (-1, 2)), number, area, count, usual, is_uneven)
+    return Survey(background, np.reshape(forms, (-1, 2)), number, apart, count, usual, is_uneven)

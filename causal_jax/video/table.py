@@ -26,7 +26,7 @@ from causal_jax.video.tracker import Tracker
 MAX_BLOBS = 2000  # In one frame.
 _MOST_COVERED = 0.6  # Of a frame. More is a flash, a cut or a knock, and no crowd.
 _MOST_SKIPPED = 0.2  # Of the frames.
-_JUMP = 1.25  # Times the usual number or area of blobs. More may be the edges of a shaken scene.
+_JUMP = 1.25  # Times the usual blobs, or distance from the background. More may be a shake.
 _CUT_OFF = 0.95  # Of its usual area. With less, an object that is new or at the border is cut off.
 
 
@@ -132,8 +132,7 @@ def _follow(
         frames, "Tracking", found.length, unit="frame", disable=not progress
     ):
         blobs = found.background.find_blobs(picture)
-        area = sum(blob.area for blob in blobs)
-        covered = area / picture[..., 0].size
+        covered = sum(blob.area for blob in blobs) / picture[..., 0].size
         if len(blobs) > MAX_BLOBS or covered > _MOST_COVERED:
             blobs, skipped = [], skipped + 1
             crowded = f"{footage.name} shows over {MAX_BLOBS} objects at once, which is the limit"
@@ -141,7 +140,10 @@ def _follow(
                 skipped <= _MOST_SKIPPED * found.length,
                 UNSTEADY if covered > _MOST_COVERED else crowded,
             )
-        elif len(blobs) > _JUMP * found.usual_blobs or area > _JUMP * found.usual_area:
+        elif (
+            len(blobs) > _JUMP * found.usual_blobs
+            or found.background.distance(picture) > _JUMP * found.usual_distance
+        ):
             # A short shake can fall between the frames that the survey compares.
             distance = camera.shift(empty, camera.thumbnail(picture), 2)
             camera.require_still(distance, footage.name, frame.number)
