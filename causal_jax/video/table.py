@@ -26,7 +26,7 @@ from causal_jax.video.tracker import Tracker
 MAX_BLOBS = 2000  # In one frame.
 _MOST_COVERED = 0.6  # Of a frame. More is a flash, a cut or a knock, and no crowd.
 _MOST_SKIPPED = 0.2  # Of the frames.
-_JUMP = 1.25  # Times the usual blobs, or distance from the background. More may be a shake.
+_JUMP = 1.1  # Times the usual blobs, or distance from the background. More may be a shake.
 _CUT_OFF = 0.95  # Of its usual area. With less, an object that is new or at the border is cut off.
 
 

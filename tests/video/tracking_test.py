@@ -122,3 +122,11 @@ def test_memory_is_not_the_objects_times_the_area_of_what_covers_them():
     tracemalloc.stop()
     assert peak < 100 * hand.alpha.nbytes / 4
     np.testing.assert_allclose([x.part.centre for x in found], centres, atol=0.1)
+
+
+def test_a_shake_too_faint_to_make_blobs_is_refused(film, collision, monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLES", 5)
+    pictures = film(collision, radii=3, colours=255)
+    pictures[4] = np.roll(pictures[4], 1, 1)
+    with pytest.raises(cj.InputError, match=r"the camera moves .* frame 4"):
+        cj.track(pictures)
