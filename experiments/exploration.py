@@ -15,7 +15,6 @@ from experiments import runs
 
 _TASK, _EPISODE, _TESTED = "causal_jax/Pusher-v0", 100, 128
 _CASES = [
-    ("chosen", 5000),
     ("chosen", 10_000),
     ("random", 25_000),
 ]
