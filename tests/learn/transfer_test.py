@@ -105,7 +105,9 @@ def test_converted_weights_compute_what_the_sources_did():
 
 
 def test_an_outline_keeps_the_gap_and_its_direction():
-    own = Nodes(*[np.zeros((2, 1, 2))] * 12)._replace(attributes=np.zeros((0, 1, 2)))
+    own = Nodes(*[np.zeros((2, 1, 2))] * len(Nodes._fields))._replace(
+        attributes=np.zeros((0, 1, 2))
+    )
     senders = own._replace(position=np.array([[[3.0, 5.0]], [[1.0, 6.0]]]))
     outlines = {"kernel": np.zeros((3, 0)), "bias": np.array([[0.25], [1.0], [-3.0]])}
     own, senders = jax.jit(outlined)({"graph": {"outlines": outlines}}, own, senders)
