@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from causal_jax.analysis.company import Estimate
+from causal_jax.analysis.gains import gain_of_links
 from causal_jax.analysis.verdict import SIGMAS, Verdict
 from causal_jax.learn.series import sparse, stepwise
 from causal_jax.learn.series.factored import NOTABLE, measure_slopes, standardised
@@ -12,7 +13,6 @@ from causal_jax.model.factored import Factored
 from causal_jax.model.inputs import Regression
 from causal_jax.model.signals import Signals
 
-_STRETCH = 16  # Steps that count as one piece of evidence.
 _CLEAR_SIGN = 0.5  # The mean slope, as a share of its mean size.
 _FORETOLD, _NEGLIGIBLE = 1.3, 1e-4  # Times what lags leave, and a share of a change's variance.
 _POOR = 0.5  # Of the rewards' variance. A network that leaves more has found no parents.
@@ -44,14 +44,12 @@ def judge(causes: Factored, table: Table, slopes: np.ndarray) -> tuple[Verdict, 
     """From the held-out `slopes [R, N, S]`. The gain is of f with g's edges over f with none."""
     (x, y), count = standardised(causes, table, held_out=True), table.count
     edges = (abs(slopes) > causes.thresholds)[..., :count].transpose(1, 2, 0)
+    linked = edges.any((1, 2))
     together, alone = (
-        np.square(np.asarray(jax.jit(Factored.forecast)(causes, x, on)) - y)
+        (np.asarray(jax.jit(Factored.forecast)(causes, x, on)) - y)[linked]
         for on in (edges, np.zeros_like(edges))
     )
-    scale, linked = 3 * alone.mean(1, keepdims=True) + 1e-12, edges.any((1, 2))
-    gains = 2 * (np.log1p(alone / scale) - np.log1p(together / scale))[linked]
-    sums = np.bincount(np.arange(y.shape[1]) // _STRETCH, gains.sum(0)) / max(1, gains.size)
-    gain = Estimate(float(sums.sum()), float(sums.std() * len(sums) ** 0.5))
+    gain = gain_of_links(alone, together, alone.size)
     if gain.sigmas > SIGMAS:
         reason = (
             "The variables interact: some predict others beyond their own value and the action. On "

@@ -8,6 +8,7 @@ import numpy as np
 
 from causal_jax.analysis import factored
 from causal_jax.analysis.company import Estimate
+from causal_jax.analysis.gains import gain_of_links
 from causal_jax.analysis.independence import find_groups
 from causal_jax.analysis.verdict import Finding, Verdict
 from causal_jax.data.trajectories import Trajectories
@@ -24,7 +25,6 @@ from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.model import Model
 from causal_jax.training import log as logs
 
-_STRETCH = 16  # Steps that count as one piece of evidence.
 _LEAST_ROWS_FOR_NONE = 300
 _WORSE = 1.25  # Times the error of least squares.
 _NEGLIGIBLE = 0.01  # Of the variance of a change.
@@ -50,7 +50,7 @@ def discover_series(run: Run) -> Finding:
     exact = joint and errors.max() < _EXACT and not factored.misses_lags(joint, table)
     found = None if exact else _with_mechanisms(run, table, files, names)
     if joint and (not found or errors.mean() < _CLEARLY_LESS * np.mean(found.errors)):
-        found = _with_factors(run, table, files, names, joint)
+        found = _with_factors(run, table, files, names, joint, errors)
     assert found is not None
     model = add_signals(run, found.model, read_inputs(run, table))
     if model.signals:
@@ -114,8 +114,14 @@ def _with_mechanisms(run: Run, table: Table, files: list[Trajectories], names: l
 
 
 def _with_factors(
-    run: Run, table: Table, files: list[Trajectories], names: list[str], joint: Factored
+    run: Run,
+    table: Table,
+    files: list[Trajectories],
+    names: list[str],
+    joint: Factored,
+    ungated: np.ndarray,
 ) -> _Found:
+    """`ungated [N]` is the held-out error of the `joint` network."""
     stages, causes = len(run.log.stages), fit_forecast(run, table, joint)
     slopes = factored.held_out_slopes(causes, table)
     verdict, gain = factored.judge(causes, table, slopes)
@@ -128,7 +134,7 @@ def _with_factors(
     )
     model, errors, _ = _measure(run, model, files)
     (shares, loses), left = _compare(table, errors, {}), _unexplained(errors)
-    ungated, varies = factored.joint_errors(causes, table), causes.scale > 0
+    varies = causes.scale > 0
     figures = {
         "gain_over_no_edges": gain._asdict(),
         "relative_errors": shares
@@ -189,15 +195,15 @@ def _find_scarce(table: Table) -> list[str]:
 
 def _gain(table: Table, graph: Graph, effects: list[int]) -> Estimate:
     """Of the terms of these `effects` over their own past alone, in held-out nats a number."""
-    held_out, gains = table.held_out, np.zeros(len(table.held_out.step))
-    for j in effects:
-        options = graph.own[j], graph.terms[j]
-        alone, together = (forecast_errors(table, held_out, j, terms) for terms in options)
-        scale = 3 * np.square(alone).mean() + 1e-12
-        gains += 2 * (np.log1p(alone**2 / scale) - np.log1p(together**2 / scale))
-    sums = np.bincount(np.arange(len(gains)) // _STRETCH, gains)
-    total = max(1, held_out.known[:, effects].sum())
-    return Estimate(float(sums.sum() / total), float(sums.std() * len(sums) ** 0.5 / total))
+    held_out = table.held_out
+    alone, together = (
+        np.reshape(
+            [forecast_errors(table, held_out, j, terms[j]) for j in effects],
+            (len(effects), len(held_out.step)),
+        )
+        for terms in (graph.own, graph.terms)
+    )
+    return gain_of_links(alone, together, int(held_out.known[:, effects].sum()))
 
 
 def _without_links(table: Table, graph: Graph) -> Graph:

@@ -47,7 +47,6 @@ class Factored(struct.PyTreeNode):
     width: int = struct.field(pytree_node=False)
 
     switches: ClassVar[bool] = False
-    has_reward: ClassVar[bool] = False  # It is one of the model's `signals`.
 
     @property
     def candidates(self) -> int:

@@ -40,7 +40,6 @@ class Graph:
       chances, sizes: `[cause, effect]`, the probability of each link that did not pass, and the
         influence that it would have.
       same_step: `[N, N]`, the correlation of two series' errors, where they are linked.
-      duplicates: the original of each series that only repeats another.
       seasons: the period of each, in steps.
       clocked: whether trends and seasons explain much of some series.
     """
@@ -51,7 +50,6 @@ class Graph:
     chances: np.ndarray
     sizes: np.ndarray
     same_step: np.ndarray
-    duplicates: dict[int, int]
     seasons: list[float]
     clocked: bool
 
@@ -121,7 +119,6 @@ def find_graph(table: Table) -> Graph:
         chances=chances * ~np.eye(count, dtype=bool),
         sizes=abs(np.take_along_axis(size, statistic.argmax(0)[None], 0)[0]),
         same_step=same_step,
-        duplicates=duplicates,
         seasons=[2 * np.pi / frequency for frequency in seasons],
         clocked=bool((squares[0] < chance * squares[1]).any()),
     )
