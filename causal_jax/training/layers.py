@@ -29,7 +29,9 @@ class Dense(nn.Module):
         init = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
         kernel = self.param("kernel", init, (self.width, len(x)))
         bias = self.param("bias", nn.initializers.zeros, (self.width, 1))
-        return (kernel @ x.reshape(len(x), -1) + bias).reshape(self.width, *x.shape[1:])
+        # An accelerator would round to 10 bits or fewer, and so find other edges than a CPU.
+        product = jnp.matmul(kernel, x.reshape(len(x), -1), precision="highest")
+        return (product + bias).reshape(self.width, *x.shape[1:])
 
 
 def join(*parts: Array) -> jax.Array:
