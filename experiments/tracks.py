@@ -188,3 +188,36 @@ def ducklings(
         (links | np.eye(count, dtype=bool))[:, None], (episodes, steps, count, count)
     )
     return cj.Trajectories(states, ("x", "y"), links=links, graphs=graphs)
+
+
+def society(
+    rng: np.random.Generator, episodes: int = 4, steps: int = 1000, noise: int = 0
+) -> cj.Trajectories:
+    """Six to nine animals, each of whom heeds up to two others, the same in every episode.
+
+    `rng` draws the network and the rule: to match an earlier velocity, to approach, or to avoid
+    at close range. With another `noise`, the same society is recorded again.
+    """
+    count, rule, delay = rng.integers(6, 10), rng.integers(3), rng.integers(1, 6)
+    links = np.zeros((count, count), bool)
+    for effect in range(count):
+        others = np.delete(np.arange(count), effect)
+        links[rng.choice(others, rng.choice(3, p=[0.2, 0.5, 0.3]), replace=False), effect] = True
+    strengths = links * rng.uniform(0.7, 1.3, links.shape)
+    rng = np.random.default_rng([rng.integers(2**32), noise])
+    z = rng.normal(0, 15, (episodes, count, 2)) @ [1, 1j]
+    frames, past = [], [0 * z] * delay
+    for _ in range(_BURN_IN + steps + 1):
+        offset, v = z[:, :, None] - z[:, None], past[-1]
+        towards = offset / (abs(offset) + 1)
+        pull = (
+            0.06 * (past[0][:, :, None] - v[:, None]),
+            0.06 * towards,
+            -0.3 * towards * np.exp(-abs(offset) / 8),
+        )[rule]
+        kick = 0.3 * rng.normal(size=(*z.shape, 2)) @ [1, 1j]
+        v = 0.85 * v - z / 400 + (strengths * pull).sum(1) + kick
+        z, past = z + v, [*past[1:], v]
+        frames.append(z)
+    tracks = as_tracks(np.stack(frames[_BURN_IN:], 1))
+    return tracks.replace(links=np.broadcast_to(links, (episodes, count, count)))

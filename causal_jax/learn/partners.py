@@ -5,13 +5,16 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import linalg, special
 
 from causal_jax.learn.table import Table
 from causal_jax.model.encoding import Batch
-from causal_jax.model.smooth import Smooth
+from causal_jax.model.smooth import Smooth, turn
 from causal_jax.training.layers import dot, length
 
-_BLOCK, _SIGMAS = 8, 4.0  # The former is the steps that count as one piece of evidence.
+_BLOCK = 8  # Steps that count as one piece of evidence.
+_VECTORS = 7  # In `_products`.
+_ROUNDS = 30
 _LEAST_PAIRS, _MOST_PAIRS = 0.01, 0.6  # Shares of all.
 
 
@@ -35,43 +38,58 @@ def _weigh(causes: Smooth, batch: Batch) -> jax.Array:
 
 
 def screen_pairs(
-    causes: Smooth, table: Table, pair: np.ndarray, rows: np.ndarray
+    alone: Smooth, shared: Smooth, table: Table, pair: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """For each label, whether the object's surprises go with how that sender lies or moves.
+    """For each label, how likely the object's surprises go with how that sender lies or moves.
 
-    Also the nats a number that such pairs could gain beyond the one rule of `causes`. That is zero
-    if next to no pairs stand out, or most do.
+    The surprises are those of a model trained `alone`. Also the nats a number that such pairs could
+    gain beyond a `shared` rule. That is pooled over all pairs, so none need stand out by itself. It
+    is zero if few are linked, or most.
     """
-    products = table.map(functools.partial(_products, causes), rows)
     block = table.frames[rows // table.crowd, 2] // _BLOCK
     pieces, piece = np.unique(pair[rows].T * (block.max() + 1) + block, return_inverse=True)
 
-    def squares(values: np.ndarray) -> np.ndarray:
-        sums, owner = np.bincount(piece.ravel(), values.ravel()), pieces // (block.max() + 1)
-        total, spread = (np.bincount(owner, x, pair.max() + 1) for x in (sums, sums**2))
-        return np.asarray(total**2 / (spread + 1e-12))
+    owner = pieces // (block.max() + 1)
 
-    alone, beyond = (np.max([squares(x) for x in each], 0) for each in products)
-    clear = alone > _SIGMAS**2
-    gain = (beyond[clear] - _SIGMAS**2).clip(0).sum() / (2 * len(rows) * causes.shape.changes)
-    return clear, float(gain) * (_LEAST_PAIRS < clear.mean() <= _MOST_PAIRS)
+    def sigmas(causes: Smooth, on: bool) -> np.ndarray:
+        """Of each label, along the mix of vectors in which pairs differ most."""
+        values = table.map(functools.partial(_products, causes, on), rows)
+        sums = np.array([np.bincount(piece.ravel(), x.ravel()) for x in values])
+        totals, noise = (
+            np.array([np.bincount(owner, x, pair.max() + 1) for x in sums]),
+            sums @ sums.T,
+        )
+        mix = linalg.eigh(totals @ totals.T, noise + 1e-6 * np.eye(len(sums)))[1][:, -1]
+        spread = np.bincount(owner, np.square(mix @ sums), pair.max() + 1)
+        return np.asarray(mix @ totals / np.sqrt(spread + 1e-30))
+
+    scores, beyond = sigmas(alone, False), sigmas(shared, True)
+    met, beliefs = scores != 0, np.zeros(len(scores))
+    if not met.any():
+        return beliefs, 0.0
+    beliefs[met] = _separate(scores[met])
+    # Without links, the largest root of summed squares is about this (Marchenko and Pastur).
+    chance = met.sum() ** 0.5 + _VECTORS**0.5
+    gain = max(0, np.square(beyond).sum() - chance**2) / (2 * len(rows) * shared.shape.changes)
+    return beliefs, float(gain) * (_LEAST_PAIRS < beliefs[met].mean() <= _MOST_PAIRS)
+
+
+def _separate(scores: np.ndarray) -> np.ndarray:
+    """The probability that each score, of unit variance, has a mean other than zero, by EM."""
+    beliefs = special.expit(np.sign((scores**3).sum()) * scores - 2)
+    for _ in range(_ROUNDS):
+        mean = np.average(scores, weights=beliefs + 1e-12)
+        beliefs = special.expit(special.logit(beliefs.mean()) + mean * (scores - mean / 2))
+    return np.asarray(beliefs)
 
 
 @jax.jit
-def _products(causes: Smooth, batch: Batch) -> jax.Array:
-    """`[2, F, K, B]`: the surprise without messages and with them, along some vectors of a pair."""
-    found, axes, sender = causes(batch), causes.shape.axes, batch.senders
-    offset = sender.position - batch.own.position
-    past = sender.past.reshape(len(sender.known), -1, *batch.valid.shape)[:5, :axes].sum(0)
-    vectors = sender.velocity, sender.velocity - batch.own.velocity, offset / length(offset), past
-    first = (causes.shape.vectors - 1) * axes
-    surprises = (
-        jnp.tanh(
-            (batch.change - found.predict(on * jnp.asarray(batch.valid)))[
-                first : first + axes, None
-            ]
-            / 2
-        )
-        for on in (0.0, 1.0)
-    )
-    return jnp.array([[dot(x, y + 0 * x)[0] * batch.valid for x in vectors] for y in surprises])
+def _products(causes: Smooth, on: bool, batch: Batch) -> jax.Array:
+    """`[F, K, B]`: the surprise, with messages `on` or off, along some vectors of each pair."""
+    axes, own, valid = causes.shape.axes, batch.own, jnp.asarray(batch.valid)
+    direction, *moves = (turn(x, own.heading, 1) for x in causes.simple_vectors(batch))
+    near = direction / (1 + length(batch.senders.position - own.position)) ** 2
+    error = -causes(batch).predict(on * valid) + batch.change
+    surprise = jnp.tanh(error[(causes.shape.vectors - 1) * axes :][:axes, None] / 2)
+    vectors = direction, near, batch.senders.velocity, *moves
+    return jnp.concatenate([dot(x, surprise + 0 * x) * valid for x in vectors])

@@ -15,6 +15,7 @@ import numpy as np
 import optax
 from scipy import special
 
+from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn import partners, scaling
 from causal_jax.learn.corpus import list_frames
 from causal_jax.learn.run import Fit, Run
@@ -51,7 +52,7 @@ _CLEAR = 3.5  # Standard errors.
 _KEPT_GAIN = 0.9  # The share of the messages' gain that the edges must keep.
 _WORTH_PARTNERS = 0.5  # What they must gain beyond one rule for all, as a share of its gain.
 _PARTNER_ROUNDS = (0.2, 0.4)  # Shares of the updates.
-_WAVE_GAIN, _LEAST_FREEDOM = 0.5, 0.2
+_WAVE_GAIN, _TURN_GAIN, _LEAST_FREEDOM = 0.5, 0.5, 0.2
 
 
 class _Data(NamedTuple):
@@ -96,20 +97,39 @@ def fit_smooth(run: Run, model: Model) -> Fit | None:
     if all(links.fits(x) and x.num_objects == run.corpus.crowd for x in run.corpus.files):
         # With randomness of its own, a trial that fails changes nothing that follows.
         found = _fit_partners(
-            dataclasses.replace(run, rng=run.rng.spawn(1)[0]), start, causes, data
+            dataclasses.replace(run, rng=run.rng.spawn(1)[0]), alone, causes, data
         )
         if found:
             partnered = model.replace(causes=found, schema=model.schema.replace(packed=False))
     return Fit(model, alone.replace(scales=causes.scales), partnered)
 
 
-def _tabulate(run: Run, model: Model) -> _Data:
+def refit_smooth(run: Run, model: Model) -> Model | None:
+    """With the scales and choices of `model`, and new weights. None without any data."""
+    assert isinstance(model.causes, Smooth)
+    data = _tabulate(run, model, validated=False).looking_back(model.schema.lookback)
+    if not len(data.train):
+        return None
+    start = _replace_scales(model.causes, share=None)
+    start = start.replace(params=_initialise(run, model, data).params)
+    alone = _train(run, start, data.alone(), _FULL / 2)
+    causes = _train(run, alone, data, 2 * _TRIAL)
+    if model.has_links:
+        pair = partners.label_pairs(data.table)
+        beliefs, _ = partners.screen_pairs(alone, causes, data.table, pair, data.train)
+        return model.replace(causes=_train_partners(run, alone, data, pair, beliefs)[0])
+    return model.replace(causes=_train(run, causes, data, _FULL, _SHRINKAGE * start.scales.freedom))
+
+
+def _tabulate(run: Run, model: Model, validated: bool = True) -> _Data:
     corpus, schema = run.corpus, model.schema
     count = min(run.config.candidates or _CANDIDATES, corpus.crowd - 1)
     total = len(list_frames(corpus.train))
     size, phase = int(np.clip(total // (5 * _EVERY), 8, 100)), run.rng.integers(_EVERY)
     chosen = [
-        train & ((train.cumsum().reshape(train.shape) // size + phase + file) % _EVERY == 0)
+        train
+        & ((train.cumsum().reshape(train.shape) // size + phase + file) % _EVERY == 0)
+        & validated
         for file, train in enumerate(corpus.train)
     ]
     frames = corpus.draw(schema, count, run.rng)
@@ -131,7 +151,7 @@ def _tabulate(run: Run, model: Model) -> _Data:
 def _initialise(run: Run, model: Model, data: _Data) -> Smooth:
     shape, table = scaling.network_shape(model.schema, model.encoding), data.table
     rows = run.rng.choice(data.train, 4096)
-    own, (geometry, motion), valid, future, recorded = table.map(
+    own, (geometry, motion), turns, valid, future, recorded = table.map(
         functools.partial(_features, shape), rows
     )
 
@@ -148,6 +168,9 @@ def _initialise(run: Run, model: Model, data: _Data) -> Smooth:
     scales = Scales(
         own=standardiser(own[:, 0]),
         pairs=standardiser(pairs[:, valid]) * faint,
+        recent=np.array(
+            [_TURN_GAIN * standardiser(x[:, valid].reshape(1, -1))[1, 0] for x in turns]
+        ),
         future=size,
         spread=np.ones_like(size),
         horizons=np.full(len(HORIZONS), 1 / len(HORIZONS)),
@@ -211,33 +234,40 @@ def _fit_messages(run: Run, alone: Smooth, data: _Data) -> Smooth:
     return _train(run, pilot, data, share, _SHRINKAGE * pilot.scales.freedom)
 
 
-def _fit_partners(run: Run, start: Smooth, shared: Smooth, data: _Data) -> Smooth | None:
+def _fit_partners(run: Run, alone: Smooth, shared: Smooth, data: _Data) -> Smooth | None:
     """Causes that act only between partners, by EM. None unless that validates far better."""
     pair = partners.label_pairs(data.table)
-    together, alone = (_validate(shared, data, threshold).fit for threshold in (0.0, np.inf))
-    clear, promise = partners.screen_pairs(shared, data.table, pair, data.train)
+    together, apart = (_validate(shared, data, threshold).fit for threshold in (0.0, np.inf))
+    beliefs, promise = partners.screen_pairs(alone, shared, data.table, pair, data.train)
     horizons = np.asarray(shared.scales.horizons)
-    shared_gain, error = _mean_by_blocks(horizons @ (together - alone))
+    shared_gain, error = _mean_by_blocks(horizons @ (together - apart))
     if promise * (horizons @ HORIZONS) <= max(0, _WORTH_PARTNERS * (shared_gain - error)):
         return None
-
-    def believing(beliefs: np.ndarray) -> _Data:
-        return data._replace(
-            table=dataclasses.replace(data.table, links=np.asarray(beliefs[pair], np.float32))
-        )
-
     # One rule for all may have been shrunk to nothing.
-    causes = shared.replace(params={**shared.params, "pairs": start.params["pairs"]})
-    linked, share = believing(1.0 * clear), float(clear.mean())
-    for updates in _PARTNER_ROUNDS:
-        causes = _train(run, causes, linked, updates)
-        evidence = partners.weigh_pairs(causes, linked.table, pair, data.train)
-        beliefs = special.expit(evidence + special.logit(share))
-        linked, share = believing(beliefs), float(beliefs[evidence != 0].mean().clip(0.01, 0.99))
+    causes = shared.replace(params=alone.params)
+    causes, linked, share = _train_partners(run, causes, data, pair, beliefs)
     gain, error = _mean_by_blocks(horizons @ (_validate(causes, linked).fit - together))
     if gain < max(2 * error, _WORTH_PARTNERS * shared_gain):
         return None
     return _replace_scales(causes, threshold=_choose_threshold(causes, linked), share=share)
+
+
+def _train_partners(
+    run: Run, causes: Smooth, data: _Data, pair: np.ndarray, beliefs: np.ndarray
+) -> tuple[Smooth, _Data, float]:
+    """From `beliefs` in each label of `pair`: the causes, the data with links, and their share."""
+
+    def believing(beliefs: np.ndarray) -> _Data:
+        links = np.asarray(beliefs[pair], np.float32)
+        return data._replace(table=dataclasses.replace(data.table, links=links))
+
+    linked, met = believing(beliefs), np.unique(pair[data.table.senders != NOBODY])
+    for updates in _PARTNER_ROUNDS:
+        causes = _train(run, causes, linked, updates, _SHRINKAGE * causes.scales.freedom)
+        evidence = partners.weigh_pairs(causes, linked.table, pair, data.train)
+        beliefs = special.expit(evidence + special.logit(beliefs[met].mean().clip(0.01, 0.99)))
+        linked = believing(beliefs)
+    return causes, linked, float(beliefs[met].mean().clip(0.01, 0.99))
 
 
 def _weights(chosen: np.ndarray) -> np.ndarray:
@@ -328,7 +358,14 @@ def _score(causes: Smooth, threshold: float, batch: Batch) -> tuple:
 def _features(shape: smooth.Shape, batch: Batch) -> tuple:
     future = smooth.turn_change(shape, batch.future.swapaxes(0, 1), batch.own.heading[:, 0])
     own, pairs = smooth.own_features(shape, batch.own), smooth.pair_features(shape, batch)
-    return own, pairs, batch.valid, future.swapaxes(0, 1), batch.recorded
+    return (
+        own,
+        pairs,
+        smooth.recent_turns(shape, batch),
+        batch.valid,
+        future.swapaxes(0, 1),
+        batch.recorded,
+    )
 
 
 def _root_mean_square(values: np.ndarray, recorded: np.ndarray) -> np.ndarray:

@@ -27,6 +27,8 @@ _LEAST_SCALE = 0.1  # Of the usual change, so that still stretches do not outwei
 _PRIOR_LOGIT = -5.0
 _FRESH = 0.5  # The share of a step's evidence that counts, since errors go alike for a while.
 _PARTICULAR = 0.5  # The gain on the part of a message that belongs to one horizon.
+_SPANS = (slice(4), slice(4, 5), slice(5, 7))  # Of the lags: up to 4 steps, to 8, and to 32.
+_SIMPLE = 2 + len(_SPANS)
 
 
 class Scales(struct.PyTreeNode):
@@ -34,6 +36,7 @@ class Scales(struct.PyTreeNode):
 
     Attributes:
       own, pairs: `[2, F]`, the centre and the gain of each network's inputs.
+      recent: `[S]`, the gain on each of a sender's `recent_turns`.
       future: `[H, D]`, the usual size of the change over each horizon.
       spread: `[H, D]`, in those units, of what the object's own past leaves.
       horizons: `[H]`, weights that add up to one, of the horizons that are scored.
@@ -46,6 +49,7 @@ class Scales(struct.PyTreeNode):
 
     own: Array
     pairs: Array
+    recent: Array
     future: Array
     spread: Array
     horizons: Array
@@ -81,12 +85,10 @@ class Smooth(struct.PyTreeNode):
 
     @property
     def networks(self) -> dict[str, Perceptron]:
-        size = len(HORIZONS) * self.shape.changes
+        size, terms = len(HORIZONS) * self.shape.changes, self.shape.changes + _SIMPLE
         return {
             "own": Perceptron(self.width, 3 * size),
-            "pairs": Perceptron(
-                self.width, 1 + (len(HORIZONS) + 1) * (self.shape.changes + 2), self.width // 3
-            ),
+            "pairs": Perceptron(self.width, 1 + (len(HORIZONS) + 1) * terms, self.width // 3),
         }
 
     def __call__(self, batch: Batch, senders: jax.Array | None = None) -> Weighted:
@@ -145,17 +147,22 @@ class Smooth(struct.PyTreeNode):
             "pairs", jnp.concatenate(pair_features(self.shape, batch)), self.scales.pairs
         )
         parts = outputs[1:].reshape(len(HORIZONS) + 1, -1, *batch.valid.shape)
-        # Little data goes far on what is simplest: one effect at all horizons, that is along the
-        # line between the pair or matches their velocities.
-        parts = parts[0] + _PARTICULAR * parts[1:]
-        _, direction, velocity = _geometry(batch)
-        velocity *= self.scales.pairs[1, : len(velocity)].mean()
-        simple = parts[:, :1] * direction + parts[:, 1:2] * velocity / jnp.sqrt(
-            1 + dot(velocity, velocity)
-        )
-        values = (self.scales.freedom * parts[:, 2:]).at[:, : len(direction)].add(2 * simple)
+        # Little data goes far on what is simplest: one effect at all horizons, along a few vectors.
+        parts, vectors = parts[0] + _PARTICULAR * parts[1:], self.simple_vectors(batch)
+        simple = sum(parts[:, i, None] * vector for i, vector in enumerate(vectors))
+        values = (self.scales.freedom * parts[:, _SIMPLE:]).at[:, : self.shape.axes].add(2 * simple)
         weights = jnp.exp(jnp.clip(3 * outputs[0] - 1, -20, 10)) * batch.valid
         return values, weights * batch.links[0] if linked and batch.links is not None else weights
+
+    def simple_vectors(self, batch: Batch) -> list[jax.Array]:
+        """`[P, K, B]` each, as the receiver sees them: the way to the sender, and how it moves.
+
+        Its velocity and its recent turns add up to any earlier velocity, for a late response.
+        """
+        _, direction, velocity = _geometry(batch)
+        moves = [velocity * self.scales.pairs[1, : len(velocity)].mean()]
+        moves += [self.scales.recent[i] * x for i, x in enumerate(recent_turns(self.shape, batch))]
+        return [direction, *(x * jax.lax.rsqrt(1 + dot(x, x)) for x in moves)]
 
     def mix(self, values: jax.Array, weights: jax.Array) -> jax.Array:
         """What each sender adds, from `values [..., K, B]` and `weights [K, B]`."""
@@ -261,6 +268,14 @@ def pair_features(shape: Shape, batch: Batch) -> tuple[jax.Array, jax.Array]:
     return geometry, join(
         _motion(shape, sender), length(own.velocity), own.attributes, _log_volatility(own)
     )
+
+
+def recent_turns(shape: Shape, batch: Batch) -> list[jax.Array]:
+    """`[P, K, B]` for each of `_SPANS`: how a sender's earlier velocity differs from its later."""
+    sender = batch.senders
+    past = sender.past.reshape(len(sender.known), shape.changes, *sender.past.shape[1:])
+    past = past[:, : shape.axes] * sender.known[:, None]
+    return [turn(past[span].sum(0), batch.own.heading) for span in _SPANS]
 
 
 def _geometry(batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
