@@ -8,6 +8,7 @@ __version__ = "0.3.0.dev0"
 if TYPE_CHECKING:
     from causal_jax import control, envs, meta, plots, scm
     from causal_jax.analysis.evaluation import evaluate
+    from causal_jax.analysis.network import Network, find_network
     from causal_jax.data.columns import Columns
     from causal_jax.data.errors import InputError
     from causal_jax.data.files import Folder, load, save
@@ -34,6 +35,7 @@ _HOMES = {
     "learn.config": ["DiscoverConfig"],
     "discovery": ["discover"],
     "analysis.evaluation": ["evaluate"],
+    "analysis.network": ["Network", "find_network"],
     "learn.parts": ["Parts"],
     "model.model": ["Model"],
     "model.predictions": ["Prediction"],

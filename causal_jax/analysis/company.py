@@ -22,7 +22,7 @@ from scipy import special
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import Corpus, list_frames
 from causal_jax.learn.partners import label_pairs, weigh_pairs
-from causal_jax.learn.scoring import score, within_reach
+from causal_jax.learn.scoring import read_types, score, within_reach
 from causal_jax.learn.table import Table, as_rows, concatenate, map_tiles
 from causal_jax.model.encoding import linear_inputs
 from causal_jax.model.gated import Gated
@@ -78,11 +78,7 @@ class HeldOut:
     @functools.cached_property
     def types(self) -> np.ndarray:
         """`[R]`, each row's index into the schema's `type_names`, or 0 if it has none."""
-        schema = self.model.schema
-        one_hot = np.asarray(self.table.nodes.attributes)[self.rows, len(schema.layout.other) :]
-        return (
-            one_hot[:, : len(schema.type_names)].argmax(1) if schema.type_names else 0 * self.rows
-        )
+        return read_types(self.model, self.table)[self.rows]
 
     @functools.cached_property
     def groups(self) -> dict[str, np.ndarray]:

@@ -1,9 +1,36 @@
 """Who influences whom over a whole recording, as tables."""
 
 import dataclasses
+from collections.abc import Sequence
 
+import jax
 import networkx as nx
+import numpy as np
 import pandas as pd
+from scipy import sparse, stats
+
+from causal_jax.analysis import messages, pairs
+from causal_jax.analysis.messages import Messages
+from causal_jax.analysis.pairs import Estimates
+from causal_jax.analysis.rule import find_rule
+from causal_jax.analysis.series import discover_series
+from causal_jax.data.errors import require
+from causal_jax.data.trajectories import NOBODY, Trajectories
+from causal_jax.learn.corpus import Corpus, open_corpus
+from causal_jax.learn.folds import Fold, refit, split_folds
+from causal_jax.learn.run import Run
+from causal_jax.learn.table import concatenate
+from causal_jax.model.model import Model
+from causal_jax.model.smooth import Smooth
+from causal_jax.thesis.variants import choose_parts
+from causal_jax.training.devices import host_rng, over_seeds
+from causal_jax.training.log import Log
+
+LINKED = 0.05  # The q-value below which a pair counts as a link.
+_MOST_PAIRS = 20_000_000  # Each for one step.
+_BLOCK = 32  # Steps that count as one piece of evidence.
+_DRAWS = 400
+_COLUMNS = ["cause", "effect", "influence", "low", "high", "q_value", "lag", "steps"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +49,8 @@ class Network:
         objects with positions its columns are `cause` and `effect` (types), `kind` (of lasting
         link, or 0), `distance`, `bearing` and `heading` (the middle of each cell; degrees
         anticlockwise from the receiver's heading; NaN where there is no such angle), `steps`, and
-        then one for each quantity that is moved. For series they are `cause`, `effect`, `value`
+        then `change_forward`, `change_left` and so on for each quantity that a step moves.
+        For series they are `cause`, `effect`, `value`
         (of the cause), `steps` and `change` (of the effect). Otherwise it is empty.
     """
 
@@ -31,9 +59,164 @@ class Network:
     leaders: pd.DataFrame
     rule: pd.DataFrame
 
-    def to_networkx(self, q_value: float = 0.05) -> nx.DiGraph:
+    def to_networkx(self, q_value: float = LINKED) -> nx.DiGraph:
         """Every object, and the pairs below `q_value`, with their columns as attributes."""
         links = self.pairs[self.pairs.q_value < q_value]
         graph = nx.from_pandas_edgelist(links, "cause", "effect", True, nx.DiGraph)
         graph.add_nodes_from(self.leaders.set_index("name").to_dict("index").items())
         return graph
+
+
+def find_network(
+    model: Model,
+    data: Trajectories | Sequence[Trajectories],
+    key: jax.Array,
+    progress: bool = False,
+) -> Network:
+    """Measures who influences whom over all of `data`.
+
+    A model like `model` is fitted to each half of the data, and tested on the other half.
+
+    Args:
+      model: from `discover`. If its verdict rules edges out, no pair gets a link.
+      data: the recording, or a sequence of them. Objects with the same name are the same object.
+      key: the only source of randomness.
+      progress: whether to show a progress bar.
+    """
+    require(isinstance(model, Model), "the first argument must be a model; see discover")
+    config, rng = model.config, host_rng(key)
+    require(config, "the model has lost its settings, as it does in jit")
+    assert config is not None
+    files, parts = (
+        [data] if isinstance(data, Trajectories) else data,
+        choose_parts(config, model.parts),
+    )
+    model.schema.columns(files[0])
+    series = bool(model.schema.variables)
+    corpus = open_corpus(files, config, rng, raw=parts.learner.raw, series=series)
+    count = model.count_parents(corpus.crowd)
+
+    def test(job: tuple[Fold, np.random.Generator]) -> tuple[Model, list[Messages]]:
+        (rest, tested), found = job[0], None
+        if model.has_edges and any(mask.any() for mask in rest.train):
+            with Log(0 if progress else None) as log:
+                run = Run(rest, config, parts, job[1], log)
+                found = _refit_series(run) if series else refit(run, model)
+        found = found or model.replace(has_edges=False)
+        tested = corpus.thinned(tested, _MOST_PAIRS // count // len(folds))
+        if series:
+            return found, list(messages.among_series(found, corpus, tested))
+        return found, list(messages.among_objects(found, corpus, tested, count))
+
+    folds = split_folds(corpus, rng)
+    models, pieces = zip(
+        *over_seeds(test, zip(folds, rng.spawn(len(folds)), strict=True)), strict=True
+    )
+    found, names = _join([part for each in pieces for part in each], model, corpus)
+    tables = _tabulate(model, models, found, names, rng)
+    return Network(*tables, find_rule(model, corpus))
+
+
+def _refit_series(run: Run) -> Model | None:
+    """Its parents are chosen afresh too. Those of the whole data would flatter themselves."""
+    if not any(mask.any() for mask in run.corpus.held_out):
+        return None
+    found = discover_series(run)
+    return found.model.replace(report=found.details)
+
+
+def _join(parts: list[Messages], model: Model, corpus: Corpus) -> tuple[Messages, np.ndarray]:
+    """All rows, with ids that index the names."""
+    require(parts, "too little data: no object is seen for long enough to measure its influence")
+    width = max(part.values.shape[1] for part in parts)
+
+    def widened(x: np.ndarray, size: int, fill: int) -> np.ndarray:
+        spare = [(0, 0), (0, size - x.shape[1]), *[(0, 0)] * (x.ndim - 2)]
+        return np.pad(x, spare, constant_values=fill)
+
+    found = concatenate(
+        [
+            x._replace(
+                ids=widened(x.ids, 1 + width, NOBODY),
+                types=widened(x.types, 1 + width, NOBODY),
+                values=widened(x.values, width, 0),
+            )
+            for x in parts
+        ]
+    )
+    if model.schema.variables:
+        return found, np.array(model.schema.series, object)
+    known: dict[str, int] = {}
+    for file, data in enumerate(corpus.files):
+        rows = found.frames[:, 0] == file
+        ids = found.ids[rows]
+        used, index = np.unique(ids[ids != NOBODY]), np.full(ids.max(initial=0) + 2, NOBODY)
+        own = (data.object_names[i] if data.object_names else str(i) for i in used)
+        index[used] = [known.setdefault(name, len(known)) for name in own]
+        found.ids[rows] = index[ids]
+    return found, np.array(list(known), object)
+
+
+def _tabulate(
+    model: Model,
+    folds: Sequence[Model],
+    found: Messages,
+    names: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """The pairs, the types and the leaders."""
+    file, episode, step = found.frames.T.astype(np.int64)
+    time = (file * (episode.max() + 1) + episode) * (step.max() // _BLOCK + 2) * _BLOCK + step
+    blocks = np.unique(time // _BLOCK, return_inverse=True)[1]
+    kinds = np.array(model.schema.type_names or ["all"], object)
+    objects, types = (pairs.estimate(found, ends, blocks) for ends in (found.ids, found.types))
+    if model.schema.variables:
+        objects = pairs.complete(objects, np.bincount(found.ids[:, 0], minlength=len(names)))
+
+    def table(each: Estimates, ends: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
+        q_value = stats.false_discovery_control(each.p_value)
+        links = np.column_stack([each.effect, each.cause])[q_value < LINKED]
+        lag = np.full(len(q_value), np.nan)
+        if isinstance(model.causes, Smooth):
+            lag[q_value < LINKED] = pairs.find_lags(found, ends, time, links)
+        elif not model.schema.variables:
+            lag[q_value < LINKED] = 1
+        elif each is objects:
+            lags = {k: v for x in (*folds, model) for k, v in messages.list_lags(x).items()}
+            lag[q_value < LINKED] = [lags.get((i, j), np.nan) for j, i in links.tolist()]
+        size = each.influence.clip(0)
+        ends = labels[each.cause], labels[each.effect]
+        columns = *ends, size, (size - each.margin).clip(0), size + each.margin, q_value, lag
+        rows = pd.DataFrame(dict(zip(_COLUMNS, (*columns, each.steps), strict=True)))
+        rows = rows.astype({"lag": "Int64"})
+        return rows.sort_values(
+            ["q_value", "influence"], ascending=[True, False], ignore_index=True
+        )
+
+    kind = np.zeros((len(names), len(kinds)), int)
+    np.add.at(kind, (found.ids[:, 0], found.types[:, 0]), 1)
+    leaders = pd.DataFrame({"name": names, "type": kinds[kind.argmax(1)]})
+    leaders = leaders.assign(**_find_leads(objects, kind.sum(1), rng))
+    leaders = leaders.sort_values("lead", ascending=False, ignore_index=True, kind="stable")
+    leaders.insert(0, "rank", leaders.lead.rank(ascending=False, method="min").astype(int))
+    return table(objects, found.ids, names), table(types, found.types, kinds), leaders
+
+
+def _find_leads(
+    found: Estimates, steps: np.ndarray, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """For objects that were seen in so many `steps [N]`, with a bootstrap over blocks of time.
+
+    A crowd raises what an object gives and what it receives alike, and so leaves their ratio.
+    """
+    noise, totals, draws = rng.normal(size=(found.errors.shape[0], _DRAWS)), [], []
+    for end in (found.cause, found.effect):
+        entries = found.exposure / steps[end].clip(1), (end, np.arange(len(end)))
+        summed = sparse.csr_array(entries, (len(steps), len(end)))
+        totals.append((summed @ found.influence).clip(0))
+        draws.append((totals[-1][:, None] + (summed @ found.errors.T) @ noise).clip(0))
+    # The mean of the draws is near zero for an object of which little is known.
+    leads = (draws[0] - draws[1]) / (draws[0] + draws[1] + 1e-12)
+    low, high = np.quantile(leads, [0.025, 0.975], axis=1)
+    lead = leads.mean(1).clip(low, high)
+    return {"lead": lead, "low": low, "high": high, "given": totals[0], "received": totals[1]}

@@ -105,15 +105,19 @@ class Corpus:
         return dataclasses.replace(self, train=train, held_out=odd, objects=self.objects // 2)
 
     def tests(self, objects: int) -> list[np.ndarray]:
-        """The held-out masks or, if they hold over so many `objects`, blocks spread over them."""
-        counts = [int(mask.sum()) for mask in self.held_out]
+        """The held-out masks, `thinned`."""
+        return self.thinned(self.held_out, objects)
+
+    def thinned(self, masks: list[np.ndarray], objects: int) -> list[np.ndarray]:
+        """The `masks` or, if they hold over so many `objects`, blocks spread over them."""
+        counts = [int(mask.sum()) for mask in masks]
         room = max(objects // self.crowd, _LEAST_HELD_OUT_FRAMES)
         size, share = min(_TESTED_BLOCK, room), min(1, room / max(1, sum(counts)))
-        masks = []
-        for mask, before in zip(self.held_out, np.cumsum([0, *counts]), strict=False):
+        kept = []
+        for mask, before in zip(masks, np.cumsum([0, *counts]), strict=False):
             block = (before + mask.cumsum().reshape(mask.shape) - 1) // size
-            masks.append(mask & (block * share % 1 < share))
-        return masks
+            kept.append(mask & (block * share % 1 < share))
+        return kept
 
 
 def list_frames(masks: Sequence[np.ndarray]) -> np.ndarray:

@@ -18,6 +18,13 @@ def within_reach(model: Model, table: Table) -> Table:
     return table.with_senders(np.where(far, NOBODY, table.senders))
 
 
+def read_types(model: Model, table: Table) -> np.ndarray:
+    """`[M]`, each row's index into the schema's `type_names`, or 0 if it has none."""
+    count, first = len(model.schema.type_names), len(model.schema.layout.other)
+    one_hot = np.asarray(table.nodes.attributes)[:, first : first + count]
+    return one_hot.argmax(1) if count else np.zeros(len(one_hot), int)
+
+
 @jax.jit
 def score(causes: Gated | Smooth, batch: Batch) -> tuple[jax.Array, jax.Array]:
     """The log-likelihood `[B]` and the errors `[D, B]`, in one program to save compiling two."""

@@ -1,0 +1,225 @@
+"""What each sender adds to a model's forecasts, step by step, beside what really happened."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from causal_jax.data.trajectories import NOBODY
+from causal_jax.learn.corpus import Corpus, list_frames
+from causal_jax.learn.scoring import read_types, within_reach
+from causal_jax.learn.table import Table, map_tiles
+from causal_jax.model import predictions
+from causal_jax.model.causes import Causes, Weighted
+from causal_jax.model.encoding import Batch
+from causal_jax.model.factored import Factored
+from causal_jax.model.gated import Gated
+from causal_jax.model.linked import Linked
+from causal_jax.model.mechanisms import Mechanisms
+from causal_jax.model.model import Model
+from causal_jax.model.schema import Outcome, Window
+from causal_jax.model.smooth import Smooth, turn
+
+_PAIRS_AT_ONCE = 2**20
+
+
+class Messages(NamedTuple):
+    """R steps of one receiver each. Sizes are in the unit of `influence`.
+
+    Attributes:
+      frames: `[R, 3]`, the file, episode and step.
+      ids: `[R, 1 + K]`, the receiver and then its senders, as the file numbers them, or `NOBODY`.
+      types: `[R, 1 + K]`, their indices into the schema's `type_names`.
+      values: `[R, K, D]`, what each sender adds to the forecast.
+      residual: `[R, D]`, what happened, less the forecast without any of them.
+      weight: `[R]`, the precision that was expected of that.
+      controls: `[R, X, D]`, parts of the receiver's own state, which no sender may take credit for.
+      surprises: `[R, 2, P]`, of its motion in one step, without the senders and with them.
+    """
+
+    frames: np.ndarray
+    ids: np.ndarray
+    types: np.ndarray
+    values: np.ndarray
+    residual: np.ndarray
+    weight: np.ndarray
+    controls: np.ndarray
+    surprises: np.ndarray
+
+
+def read_tables(
+    model: Model, corpus: Corpus, masks: list[np.ndarray], candidates: int
+) -> Iterator[Table]:
+    """The steps of `masks`, a part at a time. No horizon leaves them."""
+    frames, size = list_frames(masks), max(1, _PAIRS_AT_ONCE // (corpus.crowd * candidates))
+    for start in range(0, len(frames), size):
+        sample = corpus.read(model.schema, frames[start : start + size], candidates, masks)
+        yield within_reach(model, Table.encode(sample, model.schema, model.encoding))
+
+
+def infer_links(model: Model, corpus: Corpus, table: Table, past: bool) -> np.ndarray:
+    """`[M, K, 3]`, the `Window.links` of each row's senders."""
+    links = np.zeros((*table.senders.shape, 3), np.float32)
+    for file in np.unique(table.frames[:, 0]).tolist():
+        rows = np.flatnonzero((table.frames[:, 0] == file).repeat(table.crowd))[:, None]
+        _, episode, step = np.moveaxis(table.frames[rows // table.crowd], -1, 0)
+        episodes = np.unique(episode)
+        found = predictions.follow(model, corpus.cleaned(file), episodes, past)
+        senders = table.senders[rows[:, 0]] % table.crowd
+        links[rows[:, 0]] = found[episodes.searchsorted(episode), step, senders, rows % table.crowd]
+    return links
+
+
+def batch_with(table: Table, links: np.ndarray | None, rows: np.ndarray) -> Batch:
+    return table.batch(rows).replace(links=None if links is None else links[rows].T)
+
+
+def list_ends(table: Table, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`[R, 1 + K]`, the `values [M]` of `rows [R]` and of their senders, or `NOBODY`."""
+    ends = np.column_stack([rows, table.senders[rows]])
+    return np.where(ends == NOBODY, NOBODY, values[ends]).astype(np.int32)
+
+
+def among_objects(
+    model: Model, corpus: Corpus, masks: list[np.ndarray], candidates: int
+) -> Iterator[Messages]:
+    """On the steps of `masks`. Lasting links are inferred from the past of each step alone."""
+    causes = model.causes
+    for table in read_tables(model, corpus, masks, candidates):
+        if isinstance(causes, Smooth):
+            horizons = tuple(np.flatnonzero(causes.scales.reported).tolist())
+            rows, measure = table.recorded[:, horizons[-1]], functools.partial(_smooth, horizons)
+        else:
+            rows, measure = table.usable, _sudden
+        rows = np.flatnonzero(rows)
+        if not len(rows):
+            continue
+        links = infer_links(model, corpus, table, True) if isinstance(causes, Linked) else None
+        values, *rest = (
+            x.T
+            for x in map_tiles(
+                lambda tile: measure(causes, batch_with(table, links, tile)),  # noqa: B023
+                table.tiles(rows),
+                len(rows),
+            )
+        )
+        ends = (
+            list_ends(table, x, rows) for x in (table.identities.ravel(), read_types(model, table))
+        )
+        frames = table.frames[rows // table.crowd]
+        yield Messages(frames, next(ends), next(ends), values * model.has_edges, *rest)
+
+
+def among_series(model: Model, corpus: Corpus, masks: list[np.ndarray]) -> Iterator[Messages]:
+    """The same for series, whose ids are their places in the schema. A value is of leaving out."""
+    for frames, _, (senders, values, residual, known) in step_series(model, corpus, masks):
+        frame, effect = np.nonzero(known)
+        ids, count = np.column_stack([effect, senders[known]]), len(effect)
+        yield Messages(
+            frames[frame],
+            ids,
+            np.where(ids == NOBODY, NOBODY, 0),
+            values[known][..., None] * model.has_edges,
+            residual[known][:, None],
+            np.ones(count, np.float32),
+            np.ones((count, 1, 1), np.float32),
+            np.zeros((count, 2, 0), np.float32),
+        )
+
+
+def step_series(
+    model: Model, corpus: Corpus, masks: list[np.ndarray]
+) -> Iterator[tuple[np.ndarray, Window, tuple[np.ndarray, ...]]]:
+    """Some frames `[B, 3]`, their window, and what `_series` finds in them."""
+    count, frames = len(model.schema.series), list_frames(masks)
+    size = max(1, _PAIRS_AT_ONCE // (64 * count))
+    for file in np.unique(frames[:, 0]).tolist():
+        data, mine = corpus.cleaned(file), frames[frames[:, 0] == file]
+        walls = np.float32(predictions.walls(model, data))
+        for start in range(0, len(mine), size):
+            part = mine[start : start + size]
+            padded = part[np.arange(size) % len(part), 1:].T  # So that it compiles once.
+            (scenes,) = model.schema.scenes(data, *padded, size, walls=walls, crowd=count)
+            found = jax.device_get(_series(model, scenes.window, scenes.outcome))
+            yield part, scenes.window, tuple(x[: len(part)] for x in found)
+
+
+def list_lags(model: Model) -> dict[tuple[int, int], int]:
+    """The main lag of each link among series, by the places of its cause and its effect."""
+    place = {name: i for i, name in enumerate(model.schema.series)}
+    links = model.report["series"]["links"]
+    return {
+        (place[x["cause"]], place[x["effect"]]): x["lag"]
+        for x in links
+        if x["cause"] in place and x["effect"] in place
+    }
+
+
+def series_unit(causes: Mechanisms | Factored) -> jax.Array:
+    """`[N]`, the spread that each series' own past leaves, as an encoded change."""
+    if isinstance(causes, Factored):
+        return jnp.asarray(causes.alone * causes.scale)
+    return jnp.asarray(causes.alone * causes.sources.spread[: len(causes.alone)])
+
+
+def split_forecast(found: Causes | Weighted, count: int) -> jax.Array:
+    """`[D, K, B]`, what the forecast loses without each of the first `count` causes."""
+    if isinstance(found, Causes):
+        return (found.effects.mean * found.expected)[:, :count]
+    on, slots = found.expected, jnp.arange(len(found.expected))[:, None]
+    each = jax.lax.map(lambda k: found.predict(on * (slots != k)), jnp.arange(-1, count))
+    return (each[0] - each[1:]).swapaxes(0, 1)
+
+
+@jax.jit
+def _sudden(causes: Gated | Linked, batch: Batch) -> tuple[jax.Array, ...]:
+    """The fields of `Messages` from `values` on, transposed."""
+    found, (size, rows) = causes(batch), batch.change.shape
+    values = split_forecast(found, len(batch.valid))
+    residual = values.sum(1) - found.predict(found.expected) + batch.change
+    nothing = jnp.zeros((size, 0, rows)), jnp.zeros((0, 2, rows))
+    return values / size**0.5, residual / size**0.5, jnp.ones(rows), *nothing
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _smooth(horizons: tuple[int, ...], causes: Smooth, batch: Batch) -> tuple[jax.Array, ...]:
+    """Likewise, with the `horizons` among the D numbers, and with every pair taken for partners."""
+    (mean, variance), values = causes.own(batch), causes.mix(*causes.messages(batch))
+    residual, own, (_, size, rows) = causes.targets(batch) - mean, batch.own, mean.shape
+    chosen, axes = np.array(horizons), causes.shape.axes
+    spread = jnp.asarray(causes.scales.spread)[chosen][..., None]
+
+    def scaled(x: jax.Array) -> jax.Array:
+        """From `[H, D, X, B]`."""
+        x = x[chosen] / spread[..., None] / (len(chosen) * size) ** 0.5
+        return x.reshape(-1, *x.shape[2:])
+
+    # An object may be slower, more damped or more restless than the rest, whoever is near.
+    first = (causes.shape.vectors - 1) * axes
+    vectors = jnp.concatenate([turn(x, own.heading) for x in (own.velocity, own.place)], 1)
+    vectors = jnp.zeros((size, 2, rows)).at[first : first + axes].set(vectors)
+    shared = jnp.concatenate([vectors, jnp.eye(size)[..., None] * jnp.ones(rows)], 1)
+    controls = jnp.concatenate([mean[:, :, None], shared + 0 * mean[:, :, None]], 2)
+    errors = jnp.stack([residual[0], residual[0] - values[0].sum(1)], 1)
+    surprises = turn((errors / variance[0, :, None] ** 0.5)[first : first + axes], own.heading, 1)
+    weight = 1 / (variance[chosen] / spread**2).mean((0, 1))
+    return scaled(values), scaled(residual[:, :, None])[:, 0], weight, scaled(controls), surprises
+
+
+@jax.jit
+def _series(model: Model, window: Window, outcome: Outcome) -> tuple[jax.Array, ...]:
+    """The senders and values `[B, N, K]`, the residuals `[B, N]`, and where those are known."""
+    causes, scene = model.causes, window.types.shape
+    assert isinstance(causes, Mechanisms | Factored)
+    senders, found = causes(window, model.schema.unit, None, None)
+    count = min(len(senders), causes.parents) if isinstance(causes, Mechanisms) else len(senders)
+    values = split_forecast(found, count)[0].T.reshape(*scene, count)
+    senders = jnp.where(senders == NOBODY, NOBODY, senders % scene[1])[:count].T
+    change = (outcome.states[:, 0] - window.states[:, -1]) / model.schema.unit
+    residual = values.sum(-1) + change[..., 0] - found.predict(found.expected).reshape(scene)
+    unit = jnp.where(series_unit(causes) > 0, series_unit(causes), jnp.inf)
+    known = outcome.present[:, 0] & window.present[:, -1]
+    return senders.reshape(values.shape), values / unit[:, None], residual / unit, known
