@@ -15,17 +15,18 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     packages=find_packages(include=["causal_jax*"]),
-    package_data={"causal_jax": ["py.typed", "plots/page.html"]},
-    # Colab has NumPy 2.1, and so a Python before 3.14. The notebooks must install there.
+    package_data={"causal_jax": ["py.typed", "plots/page.html", "plots/web/*"]},
+    # The notebooks must install in Colab and replace nothing there, so neither this nor a lower
+    # bound may rise above what Colab has. tests/colab.txt lists those versions.
     python_requires=">=3.12",
     install_requires=[
-        "absl-py>=2.1",
+        "absl-py>=1.4",
         "chex>=0.1.90",
-        "flax>=0.12",
+        "flax>=0.11.2",
         # On CPU, 0.10.2 computes some reductions wrongly. 0.11.0 is reported to crash on
         # high-rank ones, and 0.11.1 to make scan quadratic.
-        "jax>=0.10.1,!=0.10.2,!=0.11.0,!=0.11.1",
-        "jaxlib>=0.10.1,!=0.10.2,!=0.11.0,!=0.11.1",
+        "jax>=0.7.2,!=0.10.2,!=0.11.0,!=0.11.1",
+        "jaxlib>=0.7.2,!=0.10.2,!=0.11.0,!=0.11.1",
         "filelock>=3.13",
         "isal>=1.6",
         "matplotlib>=3.9",
@@ -47,7 +48,7 @@ setup(
         "poses": ["movement>=0.10"],
         "sb3": ["stable-baselines3>=2.3"],
         "rl": ["gymnasium>=1.0", "h5py>=3.11", "minari[hdf5]>=0.5"],
-        "video": ["av>=19.2", "opencv-python-headless>=5.1"],
+        "video": ["av>=19.2", "opencv-python-headless>=4.13"],
     },
     entry_points={"console_scripts": ["causal-jax=causal_jax.cli.main:main"]},
 )

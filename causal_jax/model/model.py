@@ -1,7 +1,6 @@
 """A learned model, and the one step that serves prediction, what-if questions and planning."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -83,20 +82,6 @@ class Step(NamedTuple):
     posterior: Posterior | None
 
 
-@functools.partial(
-    jax.tree_util.register_dataclass,
-    data_fields=[
-        "schema",
-        "encoding",
-        "support",
-        "causes",
-        "reward_model",
-        "termination_model",
-        "signals",
-    ],
-    meta_fields=["has_edges"],
-    drop_fields=["config", "parts", "report", "curves"],
-)
 @dataclasses.dataclass(frozen=True, repr=False)
 class Model:
     """g and f, as `discover` returns them. It is a pytree of all that a step needs.
@@ -388,3 +373,26 @@ class Model:
     def __repr__(self) -> str:
         features = self.schema.feature_names or len(self.schema.origin)
         return f"Model(features={features}, causes={type(self.causes).__name__.lower()})"
+
+
+_CHILDREN = (
+    "schema",
+    "encoding",
+    "support",
+    "causes",
+    "reward_model",
+    "termination_model",
+    "signals",
+)
+# Settings and reports stay out of the pytree. `register_dataclass` has `drop_fields` for that, but
+# it fails in jax 0.7, which Colab has.
+jax.tree_util.register_pytree_with_keys(
+    Model,
+    lambda model: (
+        [(jax.tree_util.GetAttrKey(name), getattr(model, name)) for name in _CHILDREN],
+        model.has_edges,
+    ),
+    lambda has_edges, children: Model(
+        **dict(zip(_CHILDREN, children, strict=True)), has_edges=has_edges
+    ),
+)
