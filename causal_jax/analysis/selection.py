@@ -7,7 +7,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
+from causal_jax.analysis.company import HeldOut
 from causal_jax.analysis.verdict import SIGMAS, Evidence, examine
 from causal_jax.learn.gated import choose_chains
 from causal_jax.learn.run import Fit, Run
@@ -15,28 +17,41 @@ from causal_jax.learn.smooth import fit_smooth
 from causal_jax.learn.table import Table
 from causal_jax.model.encoding import PAST_FIELDS, Batch
 from causal_jax.model.gated import Gated, passing_distance
+from causal_jax.model.model import Model
 
 _LEFT_BY_CLEAR_EDGES = 0.2  # Of the error without edges.
 _LEFT_BY_NOTABLE_EDGES = 0.9
 _FAR_WORSE = 1.5
 _TIE = 1.1  # Gated causes win a tie, since their edges say more.
 ENOUGH_OBJECTS = 10_000  # Held-out object-steps, for one test.
+_PROMISING = 1.0  # Standard errors. Gated causes with fewer are not worth a second test.
 _TRIED_OBJECTS = 150_000
 _RINGS, _EXCEPTIONAL = 20, 0.1  # The latter is of the largest share of pairs that have an edge.
 _LEAST_EDGES = 100
-_LEAST_OF_A_TYPE = 200  # Held-out object-steps.
+_SUDDEN = 0.1  # The share of steps without an edge whose errors count as sudden.
+_HOPELESS = 4  # Times the size of the error that the own past leaves.
 _LESS_HELPFUL = 2 / 3  # Of the gain of the nearer edges over the own past.
 _LEAST_CUT = 0.2  # Of the edges. A thin rim of weak ones is no sign of a fault.
 
 
-def select(
-    run: Run, gated: Fit, test: Callable[[Run, Fit], Evidence | None] = examine
-) -> tuple[Fit, Evidence | None]:
-    """The fit that the data chooses, with the evidence for its verdict. `test` is for `gated`."""
+def select(run: Run, gated: Fit, halved: Evidence | None = None) -> tuple[Fit, Evidence | None]:
+    """The fit that the data chooses, with the evidence for its verdict.
+
+    `halved` is the second test of the gated causes, if it was already made. See `_look_again`.
+    """
     if not run.parts.learner.selects:
         return gated, examine(run, gated)
+
+    def test(fit: Fit) -> Evidence | None:
+        evidence = examine(run, fit)
+        return pool_tests(evidence, halved) if evidence and halved else evidence
+
+    def retest(evidence: Evidence) -> Evidence:
+        is_due = not halved and not evidence.loses_to and evidence.company.sigmas > _PROMISING
+        return _look_again(run, evidence, run.parts.learner) if is_due else evidence
+
     gated = gated._replace(model=choose_chains(run, gated.model))
-    first = test(run, gated)
+    first = test(gated)
     # Where the present state explains nearly all, the past could only hide a sender, by giving
     # away the force that it has been exerting.
     if not first or (first.interacts and first.error < _LEFT_BY_CLEAR_EDGES * first.error_alone):
@@ -44,59 +59,78 @@ def select(
     smooth = fit_smooth(run, gated.model) if gated.model.schema.layout.position else None
     second = smooth and examine(run, smooth)
     if not smooth or not second:
-        return gated, first
+        return gated, retest(first)
     if smooth.partnered and not second.common_cause:
         third = examine(run, smooth._replace(model=smooth.partnered))
         second = third if third and (third.interacts or not second.interacts) else second
     if (limited := _limit_contact(run, gated, second)) is not gated:
-        first = test(run, limited) or first
-    if first.interacts and _explains_a_type(first, second):
+        first = test(limited) or first
+    sudden = _marks_sudden_changes(first, second)
+    if sudden and first.interacts:
         return first.fit, first
-    if first.error > _FAR_WORSE * second.error_alone:
+    if not sudden and first.error > _FAR_WORSE * second.error_alone:
         first = dataclasses.replace(first, loses_to=("own_past_alone",))
-    if second.company.sigmas <= SIGMAS and (first.loses_to or first.company.sigmas <= SIGMAS):
-        second = _look_again(run, second)
-    if first.interacts and second.interacts:
-        notable = first.error < _LEFT_BY_NOTABLE_EDGES * first.error_alone
-        best = first if first.error < (_TIE if notable else 1 / _TIE) * second.error else second
-    elif first.loses_to and first.company.sigmas < 2 * SIGMAS:
-        best = second  # A neighbour may stand in for the past that the gated causes lack.
-    else:
-        best = max(first, second, key=_standing)
+    if first.loses_to or first.company.sigmas <= SIGMAS:
+        second = _look_again(run, second, functools.partial(_refit_smooth, second.fit.model))
+    if sudden and second.interacts:
+        # A few contacts are too little for a test of the gated causes. Once the smooth ones have
+        # shown that the objects interact, they are enough to say how.
+        gains = second.gains | {"no_edges": first.gains["no_edges"]}
+        return first.fit, dataclasses.replace(first, gains=gains, frame_wide=second.frame_wide)
+    best = _prefer(first if second.interacts else retest(first), second)
     return best.fit, best
 
 
-def _explains_a_type(gated: Evidence, smooth: Evidence) -> bool:
-    """Whether gated edges forecast some type of object far better than anything else does.
+def _prefer(gated: Evidence, smooth: Evidence) -> Evidence:
+    if gated.interacts and smooth.interacts:
+        notable = gated.error < _LEFT_BY_NOTABLE_EDGES * gated.error_alone
+        return gated if gated.error < (_TIE if notable else 1 / _TIE) * smooth.error else smooth
+    if gated.loses_to and gated.company.sigmas < 2 * SIGMAS:
+        return smooth  # A neighbour may stand in for the past that the gated causes lack.
+    return max(gated, smooth, key=_standing)
 
-    Summed over all types, a ball's rare hits are lost beside the jitter of the paddles.
+
+def _marks_sudden_changes(gated: Evidence, smooth: Evidence) -> bool:
+    """Whether gated edges fall where some type of object does what its own past cannot foresee.
+
+    Errors summed over all steps cannot tell: a few collisions are lost beside the noise, and a
+    ball's hits beside the jitter of the paddles. So each stretch of a track that has edges counts
+    once, and most must be sudden, by more than chance.
     """
-    ours, theirs = gated.held_out.types, smooth.held_out.types
-    for kind in range(len(gated.fit.model.schema.type_names)):
-        if min((ours == kind).sum(), (theirs == kind).sum()) >= _LEAST_OF_A_TYPE:
-            error, alone = (
-                np.square(x[ours == kind]).mean() for x in (gated.errors, gated.errors_alone)
-            )
-            if _FAR_WORSE * error < min(alone, np.square(smooth.errors[theirs == kind]).mean()):
+    held_out, causes = smooth.held_out, gated.fit.model.causes
+    assert isinstance(causes, Gated)
+    _, is_edge, errors = _forecast(causes, held_out)
+    together, alone = (np.linalg.norm(x, axis=1) for x in (errors, smooth.errors_alone))
+    excess = together - _HOPELESS * alone
+    for kind in np.unique(held_out.types):
+        marked, others = ((held_out.types == kind) & (is_edge.any(0) == x) for x in (True, False))
+        # A braking car is hard to foresee too, but its own past still does far better.
+        if marked.any() and others.any() and np.median(excess[marked]) < 0:
+            is_sudden = alone[marked] > np.quantile(alone[others], 1 - _SUDDEN)
+            _, stretch = np.unique(held_out.groups["object_stretches"][marked], return_inverse=True)
+            sudden = np.bincount(stretch, is_sudden) >= np.bincount(stretch) / 2
+            by_chance = special.bdtrc(sudden.sum() - 1, len(sudden), _SUDDEN)
+            if sudden.mean() > 0.5 and by_chance < special.ndtr(-SIGMAS):
                 return True
     return False
 
 
-def _look_again(run: Run, evidence: Evidence) -> Evidence:
-    """Adds a test on half of the training data, of causes fitted to the other half.
+def _look_again(run: Run, evidence: Evidence, refit: Callable[[Run], Fit | None]) -> Evidence:
+    """If the test fell short, adds one on half of the training data, of a `refit` to the rest.
 
-    The held-out part of a small recording is too little to show a weak influence. No model that
-    is tested has seen the frames of its own test or of a later one, so the two tests add up.
+    The held-out part of a small recording is too little to show a weak or a rare influence. No
+    model that is tested has seen the frames of its own test or of a later one, so they add up.
     """
-    if len(evidence.held_out.rows) > ENOUGH_OBJECTS:
+    if evidence.company.sigmas > SIGMAS or len(evidence.held_out.rows) > ENOUGH_OBJECTS:
         return evidence
-    fit = fit_smooth(
-        half := dataclasses.replace(run, corpus=run.corpus.halved()), evidence.fit.model
-    )
-    if fit and fit.partnered and evidence.fit.model.has_links:
-        fit = fit._replace(model=fit.partnered)
+    fit = refit(half := dataclasses.replace(run, corpus=run.corpus.halved(), observe=None))
     more = fit and examine(half, fit)
     return pool_tests(evidence, more) if more else evidence
+
+
+def _refit_smooth(model: Model, run: Run) -> Fit | None:
+    fit = fit_smooth(run, model)
+    return fit._replace(model=fit.partnered) if fit and fit.partnered and model.has_links else fit
 
 
 def pool_tests(evidence: Evidence, more: Evidence) -> Evidence:
@@ -121,7 +155,7 @@ def _limit_contact(run: Run, gated: Fit, smooth: Evidence) -> Fit:
 
     A ball that has just hit another slides for a while, and the other is then only a reminder.
     """
-    model, causes, held_out = gated.model, gated.model.causes, smooth.held_out
+    model, causes = gated.model, gated.model.causes
     assert isinstance(causes, Gated)
     count = min(causes.candidates, run.corpus.crowd - 1)
     frames = run.corpus.draw(model.schema, count, run.rng, most=_TRIED_OBJECTS)
@@ -137,20 +171,22 @@ def _limit_contact(run: Run, gated: Fit, smooth: Evidence) -> Fit:
     if rings > _RINGS * (1 - _LEAST_CUT):
         return gated
 
-    nodes = held_out.table.nodes
-    nodes = nodes._replace(**{name: getattr(nodes, name)[:, :0] for name in PAST_FIELDS})
-    test = dataclasses.replace(
-        held_out.table, nodes=nodes, senders=held_out.table.senders[:, :count]
-    )
-    distance, is_edge = test.map(functools.partial(_edges, causes), held_out.rows)
-    alone, together = (
-        np.log1p(np.square(x).sum(1)) for x in (smooth.errors_alone, held_out.errors(causes, test))
-    )
+    distance, is_edge, errors = _forecast(causes, smooth.held_out)
+    alone, together = (np.log1p(np.square(x).sum(1)) for x in (smooth.errors_alone, errors))
     near = (is_edge & (distance <= limits[rings])).any(0)
     gain, far = alone - together, is_edge.any(0) & ~near
     if gain[far].sum() * near.sum() > _LESS_HELPFUL * gain[near].sum() * far.sum():
         return gated
     return gated._replace(model=model.replace(causes=causes.replace(contact=float(limits[rings]))))
+
+
+def _forecast(causes: Gated, smooth: HeldOut) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """On the rows that test `smooth` causes, the `_edges [K, R]` and the errors `[R, D]`."""
+    table, count = smooth.table, min(causes.candidates, smooth.corpus.crowd - 1)
+    nodes = table.nodes._replace(**{x: getattr(table.nodes, x)[:, :0] for x in PAST_FIELDS})
+    table = dataclasses.replace(table, nodes=nodes, senders=table.senders[:, :count])
+    distance, is_edge = table.map(functools.partial(_edges, causes), smooth.rows)
+    return distance, is_edge, smooth.errors(causes, table)
 
 
 @jax.jit

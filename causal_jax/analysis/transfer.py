@@ -11,7 +11,7 @@ import numpy as np
 from flax import traverse_util
 
 from causal_jax.analysis.company import Estimate, HeldOut
-from causal_jax.analysis.selection import ENOUGH_OBJECTS, pool_tests, select, share_of_second
+from causal_jax.analysis.selection import ENOUGH_OBJECTS, select, share_of_second
 from causal_jax.analysis.verdict import Evidence, examine
 from causal_jax.learn import conversion
 from causal_jax.learn.run import Fit, Run
@@ -74,13 +74,7 @@ def transfer(run: Run, source: Model, fresh: Evidence | None) -> tuple[Evidence 
     kept, mechanisms = _keep_shared(source, trials)
     fit, *halves = (_restore(trial, kept) for trial in trials)
 
-    def test(run: Run, fit: Fit) -> Evidence | None:
-        evidence = examine(run, fit)
-        return pool_tests(evidence, trials[1].evidence) if evidence and trials[1:] else evidence
-
-    carried = test(run, fit)
-    if carried and carried.interacts:
-        _, carried = select(run, fit, test)
+    _, carried = select(run, fit, trials[1].evidence if halves else None)
     if not carried or not carried.interacts or not isinstance(carried.fit.model.causes, Gated):
         return fresh, afresh("the source's edges do not pass the verdict's test on this data")
     gain = _gain_over(fresh, carried.fit.model)
