@@ -46,15 +46,13 @@ class Clip:
 
     def write(
         self, folder: Path, data: Trajectories, edges: np.ndarray, episode: int, steps: range
-    ) -> Trajectories:
-        """Writes the tracks and `episode.gif`. Returns `data` with y upwards, as plots have it."""
+    ) -> None:
+        """Writes the tracks and `episode.gif`."""
         from causal_jax import video
 
         shutil.copyfile(self._table, folder.joinpath(*FILES))
         gif = folder / "episode.gif"
         video.draw_edges(gif, self._footage, data, edges, episode=episode, steps=steps)
-        signs = np.where(np.array(data.feature_names) == "y", -1, 1)
-        return data.replace(states=data.states * signs)
 
 
 def open_clip(data: str | None, actions: str | None) -> Clip | None:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import spatial
 
 from causal_jax.data.trajectories import Trajectories
+from causal_jax.plots.figure import TYPE_COLOURS
 
 SIDE, MARGIN = 320, 10  # Pixels.
-_TYPES = ("#9ecae1", "#a1d99b", "#bcbddc", "#fdd0a2", "#d9d9d9", "#c49c94")
 
 
 class Stage(NamedTuple):
@@ -32,27 +32,36 @@ def place(
     points = MARGIN + radius + points * (1 - 2 * (MARGIN + radius) / SIDE)
     types = np.zeros(1, int) if data.types is None else data.types
     types = np.broadcast_to(types, (data.num_episodes, data.num_objects))[episode]
-    colours = np.broadcast_to(np.take(_TYPES, types, mode="wrap"), present.shape[1:])
+    colours = np.broadcast_to(np.take(TYPE_COLOURS, types, mode="wrap"), present.shape[1:])
     return [Stage(*version, colours, radius) for version in zip(points, present, strict=True)]
 
 
-def _to_pixels(position: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """`[..., N, 2]` within `[0, SIDE]`, at one scale for both axes and with y upwards."""
+def to_plane(position: np.ndarray) -> np.ndarray:
+    """From `[..., N, P]` to `[..., N, 2]`. Without a position, objects sit on a ring."""
     *leading, count, axes = position.shape
     if not axes:
         angle = np.linspace(0, 2 * np.pi, count, endpoint=False)
         ring = np.stack([np.sin(angle), np.cos(angle)], -1)
-        position = np.broadcast_to(ring, (*leading, count, 2))
-    elif axes == 1:
-        position = np.concatenate([position, np.zeros_like(position)], -1)
+        return np.broadcast_to(ring, (*leading, count, 2))
+    return np.concatenate([position, np.zeros_like(position)], -1)[..., :2]
+
+
+def find_half_gap(points: np.ndarray, present: np.ndarray) -> float | None:
+    """The radius at which `points [S, N, 2]` would rarely overlap. None if each is always alone."""
+    crowds = (frame[here] for frame, here in zip(points, present, strict=True) if here.sum() > 1)
+    gaps = [spatial.KDTree(crowd).query(crowd, [2])[0] for crowd in crowds]
+    return float(np.quantile(np.concatenate(gaps), 0.02) / 2) if gaps else None
+
+
+def _to_pixels(position: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """`[..., N, 2]` within `[0, SIDE]`, at one scale for both axes and with y upwards."""
+    position = to_plane(position)
     low, high = position[present].min(0), position[present].max(0)
     return SIDE * (0.5 + (position - (low + high) / 2) * [1, -1] / ((high - low).max() or 1))
 
 
 def _radius(points: np.ndarray, present: np.ndarray) -> float:
     """Sizes are not in the data, so objects are drawn just small enough to rarely overlap."""
-    crowds = (frame[here] for frame, here in zip(points, present, strict=True) if here.sum() > 1)
-    gaps = [spatial.KDTree(crowd).query(crowd, [2])[0] for crowd in crowds]
-    half = np.quantile(np.concatenate(gaps), 0.02) / 2 if gaps else 10
-    smallest = min(5, 60 / present.sum(1).max() ** 0.5)
+    half = find_half_gap(points, present)
+    half, smallest = 10 if half is None else half, min(5, 60 / present.sum(1).max() ** 0.5)
     return float(np.clip(half * (SIDE - 2 * MARGIN) / (SIDE + 2 * half), smallest, 22))

@@ -1,5 +1,6 @@
 import csv
 import json
+from xml.etree import ElementTree
 
 import jax
 import numpy as np
@@ -36,8 +37,21 @@ def write_table(data, path):
 @pytest.mark.xdist_group("gas_model")
 def test_simulate_discover_predict(run, capsys):
     assert run("simulate --num_objects=6 --episodes=8 --steps=30 --out=gas.npz") == 0
+    names = ["=1+1", "@b", "c\x1b[2J", 'd,"\n', "e", "f"]
+    cj.save(cj.load("gas.npz").replace(object_names=names), "gas.npz", overwrite=True)
     assert run("discover --data=gas.npz --updates=200 --candidates=4 --out=run") == 0
-    assert "F1" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    header, *pairs = read_csv("run/network.csv")
+    assert header[:6] == ["cause", "effect", "influence", "low", "high", "q_value"]
+    links = sum(float(row[5]) < 0.05 for row in pairs)
+    assert "F1" in said and f"The network has {links} link" in said and "\x1b" not in said
+    as_text = {"'=1+1", "'@b", *names[2:]}
+    assert {row[1] for row in read_csv("run/leaders.csv")[1:]} == as_text
+    assert {name for row in pairs for name in row[:2]} == as_text
+    assert read_csv("run/network_types.csv")[1][:2] == ["all", "all"]
+    assert "bearing" in read_csv("run/rule.csv")[0]
+    for name in ("network", "rule"):
+        assert ElementTree.parse(f"run/{name}.svg").findall(".//{*}text")
     with open("run/report.json") as file:
         assert {"precision", "recall", "f1", "average_precision", "verdict"} <= json.load(
             file

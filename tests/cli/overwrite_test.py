@@ -38,6 +38,8 @@ def files(tmp_path, monkeypatch):
     Path("linked/a.npz").symlink_to("../data.npz")
     Path("replay.npz").symlink_to("replay/counterfactual.npz")
     Path("edges.csv").write_text("mine")
+    Path("tables").mkdir()
+    Path("tables/network.csv").write_text("mine")
     Path("linked/b.csv").symlink_to("../edges.csv")
 
 
@@ -58,6 +60,7 @@ def files(tmp_path, monkeypatch):
         ("simulate --episodes=1 --steps=2 --out=model/model.npz", "stored model"),
         ("simulate --episodes=1 --steps=2 --out=parts", "stored model"),
         ("discover --updates=50 --data=named/model.npz --out=named", "the input"),
+        ("discover --updates=50 --data=tables/network.csv --out=tables", "the input"),
         ("discover --updates=50 --data=data.npz --out=agent", "report of a stored"),
         ("quiz --episodes=50 --out=model", "report of a stored"),
     ],
@@ -67,6 +70,12 @@ def test_no_command_replaces_an_input_or_a_trained_result(command, cause, capsys
     assert main([*command.split(), "--overwrite"]) == 1
     assert cause in capsys.readouterr().err
     assert contents() == before
+
+
+def test_a_table_of_the_users_own_is_not_replaced_unasked(capsys):
+    before = contents()
+    assert main(["discover", "--data=data.npz", "--out=tables"]) == 1
+    assert "already holds a result" in capsys.readouterr().err and contents() == before
 
 
 def test_a_path_through_a_missing_folder_replaces_nothing_unasked():
