@@ -11,7 +11,7 @@ import numpy as np
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import Corpus, list_frames
 from causal_jax.learn.scoring import read_types, within_reach
-from causal_jax.learn.table import Table, map_tiles
+from causal_jax.learn.table import Table, concatenate, map_tiles
 from causal_jax.model import predictions
 from causal_jax.model.causes import Causes, Weighted
 from causal_jax.model.encoding import Batch
@@ -21,9 +21,10 @@ from causal_jax.model.linked import Linked
 from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.model import Model
 from causal_jax.model.schema import Outcome, Window
-from causal_jax.model.smooth import Smooth, turn
+from causal_jax.model.smooth import HORIZONS, Smooth, turn
 
 _PAIRS_AT_ONCE = 2**20
+_STRETCHES, _NEARLY = 100, 0.6
 
 
 class Messages(NamedTuple):
@@ -81,6 +82,29 @@ def list_ends(table: Table, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`[R, 1 + K]`, the `values [M]` of `rows [R]` and of their senders, or `NOBODY`."""
     ends = np.column_stack([rows, table.senders[rows]])
     return np.where(ends == NOBODY, NOBODY, values[ends]).astype(np.int32)
+
+
+def choose_horizon(model: Model, corpus: Corpus) -> Model:
+    """With influence measured one step ahead, unless the model's own horizon shows it far better.
+
+    One step leaves no time for an influence to pass through a third object.
+    """
+    causes, count = model.causes, model.count_parents(corpus.crowd)
+    if not isinstance(causes, Smooth):
+        return model
+    first = np.eye(len(HORIZONS), dtype=np.float32)[0]
+    short = model.replace(causes=causes.replace(scales=causes.scales.replace(reported=first)))
+    if causes.scales.reported[0] or not model.has_edges:
+        return short
+    masks = corpus.thinned(corpus.live, _PAIRS_AT_ONCE // count)
+
+    def sigmas(option: Model) -> float:
+        found = concatenate(list(among_objects(option, corpus, masks, count)))
+        agreement = found.weight * (found.values.sum(1) * found.residual).sum(1)
+        sums = np.array([x.sum() for x in np.array_split(agreement, _STRETCHES)])
+        return float(sums.mean() / (sums.std() + 1e-12))
+
+    return short if sigmas(short) > _NEARLY * sigmas(model) else model
 
 
 def among_objects(

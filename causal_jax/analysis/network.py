@@ -94,7 +94,7 @@ def find_network(
     model.schema.columns(files[0])
     series = bool(model.schema.variables)
     corpus = open_corpus(files, config, rng, raw=parts.learner.raw, series=series)
-    count = model.count_parents(corpus.crowd)
+    model, count = messages.choose_horizon(model, corpus), model.count_parents(corpus.crowd)
 
     def test(job: tuple[Fold, np.random.Generator]) -> tuple[Model, list[Messages]]:
         (rest, tested), found = job[0], None

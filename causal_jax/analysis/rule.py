@@ -19,8 +19,8 @@ from causal_jax.model.model import Model
 from causal_jax.model.smooth import Smooth, turn, turn_change
 
 _PAIRS = 2_000_000
-_DISTANCES, _BEARINGS, _HEADINGS, _VALUES = 20, 16, 8, 12
-_SHOWN, _BEYOND = 0.95, 1.25  # The map reaches so far beyond that share of the squared effects.
+_DISTANCES, _BEARINGS, _HEADINGS, _VALUES = 24, 16, 8, 12
+_NOTABLE, _BEYOND = 0.1, 1.25  # A share of the largest effects, and a factor on their distance.
 _DIRECTIONS = ("forward", "left", "up")
 _CELL = ["cause", "effect", "kind", "distance", "bearing", "heading"]
 
@@ -35,9 +35,9 @@ def find_rule(model: Model, corpus: Corpus) -> pd.DataFrame:
         return pd.DataFrame(columns=[*_CELL, "steps"])
     tables = messages.read_tables(model, corpus, masks, count)
     pairs = pd.concat([_list_pairs(model, corpus, table) for table in tables])
-    changes = [name for name in pairs if name not in _CELL]
-    squares = np.square(pairs[changes] / pairs[changes].std().replace(0, 1)).sum(axis=1) + 1e-12
-    reach = _BEYOND * np.quantile(pairs.distance, _SHOWN, weights=squares, method="inverted_cdf")
+    if pairs.empty:
+        return pd.DataFrame(columns=[*_CELL, "steps"])
+    reach = _find_reach(pairs)
     pairs, ring = pairs[pairs.distance < reach].copy(), reach / _DISTANCES
     pairs["distance"] = (pairs.distance // ring + 0.5) * ring
     for angle, cells in (("bearing", _BEARINGS), ("heading", _HEADINGS)):
@@ -46,6 +46,16 @@ def find_rule(model: Model, corpus: Corpus) -> pd.DataFrame:
     rule = cells.size().to_frame("steps").join(cells.mean()).reset_index()
     names = np.array(model.schema.type_names or ["all"], object)
     return rule.assign(cause=names[rule.cause], effect=names[rule.effect])
+
+
+def _find_reach(pairs: pd.DataFrame) -> float:
+    """A little beyond the last distance at which effects are notable, and short of the farthest."""
+    changes = pairs.drop(columns=_CELL)
+    squares = np.square(changes / changes.std().replace(0, 1)).sum(axis=1)
+    rings = np.ceil(pairs.distance.rank(pct=True) * _DISTANCES)
+    sizes, ends = squares.groupby(rings).mean() ** 0.5, pairs.distance.groupby(rings).max()
+    notable = _BEYOND * ends[sizes >= _NOTABLE * sizes.max()].max()
+    return float(min(notable, pairs.distance.quantile(0.99))) or 1.0
 
 
 def _list_pairs(model: Model, corpus: Corpus, table: Table) -> pd.DataFrame:

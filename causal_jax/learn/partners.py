@@ -9,13 +9,13 @@ from scipy import linalg, special
 
 from causal_jax.learn.table import Table
 from causal_jax.model.encoding import Batch
-from causal_jax.model.smooth import Smooth, turn
+from causal_jax.model.smooth import Smooth, recent_turns, turn
 from causal_jax.training.layers import dot, length
 
 _BLOCK = 8  # Steps that count as one piece of evidence.
 _VECTORS = 7  # In `_products`.
 _ROUNDS = 30
-_LEAST_PAIRS, _MOST_PAIRS = 0.01, 0.6  # Shares of all.
+_TURN_GAIN, _SCALED_ROWS = 0.5, 2000
 
 
 def label_pairs(table: Table) -> np.ndarray:
@@ -37,57 +37,62 @@ def _weigh(causes: Smooth, batch: Batch) -> jax.Array:
     return causes.weigh(batch, batch.change)
 
 
-def screen_pairs(
-    alone: Smooth, shared: Smooth, table: Table, pair: np.ndarray, rows: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """For each label, how likely the object's surprises go with how that sender lies or moves.
+def measure_promise(shared: Smooth, table: Table, pair: np.ndarray, rows: np.ndarray) -> float:
+    """The nats a number that partners could gain beyond one `shared` rule.
 
-    The surprises are those of a model trained `alone`. Also the nats a number that such pairs could
-    gain beyond a `shared` rule. That is pooled over all pairs, so none need stand out by itself. It
-    is zero if few are linked, or most.
+    It is pooled over all pairs, so that none need stand out by itself.
     """
+    scores = _score_pairs(shared, True, table, pair, rows)
+    # Without links, the root of the summed squares is about this (Marchenko and Pastur).
+    chance = np.count_nonzero(scores) ** 0.5 + _VECTORS**0.5
+    return float(np.square(scores).sum() - chance**2) / (2 * len(rows) * shared.shape.changes)
+
+
+def suspect_pairs(alone: Smooth, table: Table, pair: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each label, the probability that its score under a model `alone` is more than chance."""
+    beliefs = _score_pairs(alone, False, table, pair, rows)
+    scores = beliefs[met := beliefs != 0]
+    linked = special.expit(np.sign((scores**3).sum()) * scores - 2)
+    for _ in range(_ROUNDS * bool(len(scores))):  # EM, for two Gaussians of unit variance.
+        mean = np.average(scores, weights=linked + 1e-12)
+        linked = special.expit(special.logit(linked.mean()) + mean * (scores - mean / 2))
+    beliefs[met] = linked.clip(1e-6)
+    return beliefs
+
+
+def scale_turns(causes: Smooth, table: Table, rows: np.ndarray) -> np.ndarray:
+    """The gains of `Scales.turns`, from some of the `rows`."""
+    batch = table.batch(rows[:: 1 + len(rows) // _SCALED_ROWS])
+    sizes = np.sqrt([np.square(x).mean() for x in recent_turns(causes.shape, batch)])
+    return (_TURN_GAIN / np.where(sizes > 1e-5, sizes, np.inf)).astype(np.float32)
+
+
+def _score_pairs(
+    causes: Smooth, on: bool, table: Table, pair: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """For each label, in standard errors, how far surprises go with how that sender lies or moves.
+
+    That is along the mix of vectors in which pairs differ most, with the messages `on` or off.
+    """
+    turns, labels = scale_turns(causes, table, rows), pair.max() + 1
+    products = table.map(functools.partial(_products, causes, on, turns), rows)
     block = table.frames[rows // table.crowd, 2] // _BLOCK
     pieces, piece = np.unique(pair[rows].T * (block.max() + 1) + block, return_inverse=True)
-
     owner = pieces // (block.max() + 1)
-
-    def sigmas(causes: Smooth, on: bool) -> np.ndarray:
-        """Of each label, along the mix of vectors in which pairs differ most."""
-        values = table.map(functools.partial(_products, causes, on), rows)
-        sums = np.array([np.bincount(piece.ravel(), x.ravel()) for x in values])
-        totals, noise = (
-            np.array([np.bincount(owner, x, pair.max() + 1) for x in sums]),
-            sums @ sums.T,
-        )
-        mix = linalg.eigh(totals @ totals.T, noise + 1e-6 * np.eye(len(sums)))[1][:, -1]
-        spread = np.bincount(owner, np.square(mix @ sums), pair.max() + 1)
-        return np.asarray(mix @ totals / np.sqrt(spread + 1e-30))
-
-    scores, beyond = sigmas(alone, False), sigmas(shared, True)
-    met, beliefs = scores != 0, np.zeros(len(scores))
-    if not met.any():
-        return beliefs, 0.0
-    beliefs[met] = _separate(scores[met])
-    # Without links, the largest root of summed squares is about this (Marchenko and Pastur).
-    chance = met.sum() ** 0.5 + _VECTORS**0.5
-    gain = max(0, np.square(beyond).sum() - chance**2) / (2 * len(rows) * shared.shape.changes)
-    return beliefs, float(gain) * (_LEAST_PAIRS < beliefs[met].mean() <= _MOST_PAIRS)
-
-
-def _separate(scores: np.ndarray) -> np.ndarray:
-    """The probability that each score, of unit variance, has a mean other than zero, by EM."""
-    beliefs = special.expit(np.sign((scores**3).sum()) * scores - 2)
-    for _ in range(_ROUNDS):
-        mean = np.average(scores, weights=beliefs + 1e-12)
-        beliefs = special.expit(special.logit(beliefs.mean()) + mean * (scores - mean / 2))
-    return np.asarray(beliefs)
+    sums = np.array([np.bincount(piece.ravel(), x.ravel()) for x in products])
+    totals = np.array([np.bincount(owner, x, labels) for x in sums])
+    noise = sums @ sums.T
+    noise += 1e-6 * (1 + noise.trace()) * np.eye(len(noise))
+    mix = linalg.eigh(totals @ totals.T, noise)[1][:, -1]
+    return np.asarray(mix @ totals / np.sqrt(np.bincount(owner, (mix @ sums) ** 2, labels) + 1e-30))
 
 
 @jax.jit
-def _products(causes: Smooth, on: bool, batch: Batch) -> jax.Array:
-    """`[F, K, B]`: the surprise, with messages `on` or off, along some vectors of each pair."""
+def _products(causes: Smooth, on: bool, turns: jax.Array, batch: Batch) -> jax.Array:
+    """`[F, K, B]`: the surprise along some vectors of each pair."""
     axes, own, valid = causes.shape.axes, batch.own, jnp.asarray(batch.valid)
-    direction, *moves = (turn(x, own.heading, 1) for x in causes.simple_vectors(batch))
+    simple = causes.replace(scales=causes.scales.replace(turns=turns)).simple_vectors(batch)
+    direction, *moves = (turn(x, own.heading, 1) for x in simple)
     near = direction / (1 + length(batch.senders.position - own.position)) ** 2
     error = -causes(batch).predict(on * valid) + batch.change
     surprise = jnp.tanh(error[(causes.shape.vectors - 1) * axes :][:axes, None] / 2)

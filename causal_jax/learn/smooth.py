@@ -51,8 +51,9 @@ _SCORED = 3  # Horizons, from the chosen one on, or from the first where the dat
 _CLEAR = 3.5  # Standard errors.
 _KEPT_GAIN = 0.9  # The share of the messages' gain that the edges must keep.
 _WORTH_PARTNERS = 0.5  # What they must gain beyond one rule for all, as a share of its gain.
+_LEAST_PARTNERS, _MOST_PARTNERS = 0.01, 0.6  # Shares of the pairs.
 _PARTNER_ROUNDS = (0.2, 0.4)  # Shares of the updates.
-_WAVE_GAIN, _TURN_GAIN, _LEAST_FREEDOM = 0.5, 0.5, 0.2
+_WAVE_GAIN, _LEAST_FREEDOM = 0.5, 0.2
 
 
 class _Data(NamedTuple):
@@ -110,14 +111,13 @@ def refit_smooth(run: Run, model: Model) -> Model | None:
     data = _tabulate(run, model, validated=False).looking_back(model.schema.lookback)
     if not len(data.train):
         return None
-    start = _replace_scales(model.causes, share=None)
-    start = start.replace(params=_initialise(run, model, data).params)
+    start = _draw_weights(run, _replace_scales(model.causes, share=None), "own", "pairs")
     alone = _train(run, start, data.alone(), _FULL / 2)
-    causes = _train(run, alone, data, 2 * _TRIAL)
     if model.has_links:
         pair = partners.label_pairs(data.table)
-        beliefs, _ = partners.screen_pairs(alone, causes, data.table, pair, data.train)
+        beliefs = partners.suspect_pairs(alone, data.table, pair, data.train)
         return model.replace(causes=_train_partners(run, alone, data, pair, beliefs)[0])
+    causes = _train(run, alone, data, 2 * _TRIAL)
     return model.replace(causes=_train(run, causes, data, _FULL, _SHRINKAGE * start.scales.freedom))
 
 
@@ -151,7 +151,7 @@ def _tabulate(run: Run, model: Model, validated: bool = True) -> _Data:
 def _initialise(run: Run, model: Model, data: _Data) -> Smooth:
     shape, table = scaling.network_shape(model.schema, model.encoding), data.table
     rows = run.rng.choice(data.train, 4096)
-    own, (geometry, motion), turns, valid, future, recorded = table.map(
+    own, (geometry, motion), valid, future, recorded = table.map(
         functools.partial(_features, shape), rows
     )
 
@@ -168,9 +168,6 @@ def _initialise(run: Run, model: Model, data: _Data) -> Smooth:
     scales = Scales(
         own=standardiser(own[:, 0]),
         pairs=standardiser(pairs[:, valid]) * faint,
-        recent=np.array(
-            [_TURN_GAIN * standardiser(x[:, valid].reshape(1, -1))[1, 0] for x in turns]
-        ),
         future=size,
         spread=np.ones_like(size),
         horizons=np.full(len(HORIZONS), 1 / len(HORIZONS)),
@@ -180,10 +177,14 @@ def _initialise(run: Run, model: Model, data: _Data) -> Smooth:
         threshold=1.0,
     )
     causes = Smooth({}, jax.tree.map(np.float32, scales), shape, run.config.width, table.candidates)
-    params = {
-        name: init_params(functools.partial(causes.networks[name].init, x=x[..., :1]), run.rng)
-        for name, x in (("own", own), ("pairs", pairs))
-    }
+    return _draw_weights(run, causes, "own", "pairs")
+
+
+def _draw_weights(run: Run, causes: Smooth, *names: str) -> Smooth:
+    params = dict(causes.params)
+    for name in names:
+        x = np.zeros((getattr(causes.scales, name).shape[1], 1, 1), np.float32)
+        params[name] = init_params(functools.partial(causes.networks[name].init, x=x), run.rng)
     return causes.replace(params=params)
 
 
@@ -238,13 +239,17 @@ def _fit_partners(run: Run, alone: Smooth, shared: Smooth, data: _Data) -> Smoot
     """Causes that act only between partners, by EM. None unless that validates far better."""
     pair = partners.label_pairs(data.table)
     together, apart = (_validate(shared, data, threshold).fit for threshold in (0.0, np.inf))
-    beliefs, promise = partners.screen_pairs(alone, shared, data.table, pair, data.train)
+    promise = partners.measure_promise(shared, data.table, pair, data.train)
     horizons = np.asarray(shared.scales.horizons)
     shared_gain, error = _mean_by_blocks(horizons @ (together - apart))
     if promise * (horizons @ HORIZONS) <= max(0, _WORTH_PARTNERS * (shared_gain - error)):
         return None
-    # One rule for all may have been shrunk to nothing.
-    causes = shared.replace(params=alone.params)
+    beliefs = partners.suspect_pairs(alone, data.table, pair, data.train)
+    if not _LEAST_PARTNERS < beliefs[beliefs > 0].mean() <= _MOST_PARTNERS:
+        return None
+    # One rule for all may have been shrunk to nothing, so the messages start afresh.
+    causes = _replace_scales(shared, turns=partners.scale_turns(shared, data.table, data.train))
+    causes = _draw_weights(run, causes.replace(params=alone.params), "pairs")
     causes, linked, share = _train_partners(run, causes, data, pair, beliefs)
     gain, error = _mean_by_blocks(horizons @ (_validate(causes, linked).fit - together))
     if gain < max(2 * error, _WORTH_PARTNERS * shared_gain):

@@ -27,8 +27,7 @@ _LEAST_SCALE = 0.1  # Of the usual change, so that still stretches do not outwei
 _PRIOR_LOGIT = -5.0
 _FRESH = 0.5  # The share of a step's evidence that counts, since errors go alike for a while.
 _PARTICULAR = 0.5  # The gain on the part of a message that belongs to one horizon.
-_SPANS = (slice(4), slice(4, 5), slice(5, 7))  # Of the lags: up to 4 steps, to 8, and to 32.
-_SIMPLE = 2 + len(_SPANS)
+SPANS = (slice(4), slice(4, 5), slice(5, 7))  # Of the lags: up to 4 steps, to 8, and to 32.
 
 
 class Scales(struct.PyTreeNode):
@@ -36,7 +35,6 @@ class Scales(struct.PyTreeNode):
 
     Attributes:
       own, pairs: `[2, F]`, the centre and the gain of each network's inputs.
-      recent: `[S]`, the gain on each of a sender's `recent_turns`.
       future: `[H, D]`, the usual size of the change over each horizon.
       spread: `[H, D]`, in those units, of what the object's own past leaves.
       horizons: `[H]`, weights that add up to one, of the horizons that are scored.
@@ -45,11 +43,12 @@ class Scales(struct.PyTreeNode):
       freedom: the gain on effects that have no simple form.
       threshold: the `strength` at which an edge is as likely as not.
       share: of the pairs that are `partners`. None if one rule holds for all.
+      turns: the gain on each of a sender's `recent_turns`, for partners only. With one rule for
+        all, these would mostly serve a follower, which remembers what its leader did.
     """
 
     own: Array
     pairs: Array
-    recent: Array
     future: Array
     spread: Array
     horizons: Array
@@ -58,6 +57,7 @@ class Scales(struct.PyTreeNode):
     freedom: float
     threshold: float
     share: float | None = None
+    turns: Array | None = None
 
 
 class Perceptron(nn.Module):
@@ -85,7 +85,8 @@ class Smooth(struct.PyTreeNode):
 
     @property
     def networks(self) -> dict[str, Perceptron]:
-        size, terms = len(HORIZONS) * self.shape.changes, self.shape.changes + _SIMPLE
+        size = len(HORIZONS) * self.shape.changes
+        terms = self.shape.changes + 2 + len(SPANS) * (self.scales.turns is not None)
         return {
             "own": Perceptron(self.width, 3 * size),
             "pairs": Perceptron(self.width, 1 + (len(HORIZONS) + 1) * terms, self.width // 3),
@@ -150,7 +151,8 @@ class Smooth(struct.PyTreeNode):
         # Little data goes far on what is simplest: one effect at all horizons, along a few vectors.
         parts, vectors = parts[0] + _PARTICULAR * parts[1:], self.simple_vectors(batch)
         simple = sum(parts[:, i, None] * vector for i, vector in enumerate(vectors))
-        values = (self.scales.freedom * parts[:, _SIMPLE:]).at[:, : self.shape.axes].add(2 * simple)
+        free = self.scales.freedom * parts[:, len(vectors) :]
+        values = free.at[:, : self.shape.axes].add(2 * simple)
         weights = jnp.exp(jnp.clip(3 * outputs[0] - 1, -20, 10)) * batch.valid
         return values, weights * batch.links[0] if linked and batch.links is not None else weights
 
@@ -161,7 +163,11 @@ class Smooth(struct.PyTreeNode):
         """
         _, direction, velocity = _geometry(batch)
         moves = [velocity * self.scales.pairs[1, : len(velocity)].mean()]
-        moves += [self.scales.recent[i] * x for i, x in enumerate(recent_turns(self.shape, batch))]
+        if self.scales.turns is not None:
+            moves += [
+                g * x
+                for g, x in zip(self.scales.turns, recent_turns(self.shape, batch), strict=True)
+            ]
         return [direction, *(x * jax.lax.rsqrt(1 + dot(x, x)) for x in moves)]
 
     def mix(self, values: jax.Array, weights: jax.Array) -> jax.Array:
@@ -271,11 +277,11 @@ def pair_features(shape: Shape, batch: Batch) -> tuple[jax.Array, jax.Array]:
 
 
 def recent_turns(shape: Shape, batch: Batch) -> list[jax.Array]:
-    """`[P, K, B]` for each of `_SPANS`: how a sender's earlier velocity differs from its later."""
+    """`[P, K, B]` for each of `SPANS`: how a sender's earlier velocity differs from its later."""
     sender = batch.senders
     past = sender.past.reshape(len(sender.known), shape.changes, *sender.past.shape[1:])
     past = past[:, : shape.axes] * sender.known[:, None]
-    return [turn(past[span].sum(0), batch.own.heading) for span in _SPANS]
+    return [turn(past[span].sum(0), batch.own.heading) for span in SPANS]
 
 
 def _geometry(batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
