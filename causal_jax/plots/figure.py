@@ -43,6 +43,11 @@ def label(name: object, most: int = 16) -> str:
     return text.replace("$", r"\$")
 
 
+def type_label(name: object) -> str:
+    """A type without a name has a number, which would pass for an object's."""
+    return "type " * str(name).isdigit() + label(name, 12)
+
+
 def natural_order(name: object) -> list[str]:
     """A key that sorts `fish 2` before `fish 10`."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(name))]

@@ -24,6 +24,7 @@ from causal_jax.plots.figure import (
     label,
     natural_order,
     say,
+    type_label,
 )
 
 MOST_OBJECTS = 30
@@ -113,7 +114,7 @@ def plot_network(
             places[pair[0]],
             places[pair[1]],
             arrowstyle="-|>",
-            connectionstyle="arc3,rad=0.16",
+            connectionstyle=f"arc3,rad={_bend(*(places[name] for name in pair))}",
             shrinkA=6,
             shrinkB=6,
             mutation_scale=7 + 5 * share,
@@ -135,12 +136,18 @@ def plot_network(
         axes.text(0, 0, f"No link at q < {q_value:g}", ha="center", size=9, color=INK)
     for kind in groups[: len(TYPE_COLOURS)] if len(groups) > 1 else ():
         dot = Line2D([], [], color=colours[kind], marker="o", markeredgecolor=INK, linestyle="")
-        key[f" {label(kind, 12)}"] = dot
+        key[f" {type_label(kind)}"] = dot
     figure.legend(
         key.values(), key, loc="lower center", ncols=4, frameon=False, fontsize=8, columnspacing=1
     )
     figure.text(0.01, 0.99, note, size=8, color=GREY, va="top")
     return figure
+
+
+def _bend(tail: tuple[float, float], tip: tuple[float, float]) -> float:
+    """To the right. Between neighbours on the ring it is a loop inwards, or it would not show."""
+    length, clockwise = math.dist(tail, tip), tail[0] * tip[1] < tail[1] * tip[0]
+    return 0.16 if length > 60 else (26 if clockwise else -48) / length
 
 
 def _draw_ring(axes: Axes, names: list[str], colours: list[str]) -> dict[str, tuple[float, float]]:

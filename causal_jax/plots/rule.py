@@ -14,7 +14,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.patches import Circle, Patch, Rectangle, Wedge
 
 from causal_jax.analysis.network import Network
-from causal_jax.plots.figure import BLUE, GREY, INK, NO_DATA, Figure, label, say
+from causal_jax.plots.figure import BLUE, GREY, INK, NO_DATA, Figure, label, say, type_label
 
 MOST_PANELS = 24
 LEAST_STEPS = 10  # A cell with fewer is left blank.
@@ -77,7 +77,7 @@ def list_panels(network: Network) -> list[Panel]:
         rule = rule.assign(distance=side * rule.distance, bearing=np.nan, heading=np.nan)
     panels, groups = [], rule.groupby(["cause", "effect", "kind"], sort=False)
     for (cause, effect, kind), cells in sorted(groups, key=lambda x: -x[1].steps.sum()):
-        who = [f"{label(cause)} → {label(effect)}"] * ((cause, effect) != ("all", "all"))
+        who = [f"{type_label(cause)} → {type_label(effect)}"] * ((cause, effect) != ("all", "all"))
         who += [f"link of kind {kind}"] * bool(kind)
         views = [x for x in _ANGLES if cells[x].notna().any()] or ["distance"]
         for quantity in rule.filter(regex="^change_"):
@@ -185,9 +185,11 @@ def _draw_compass(axes: Axes, reach: float) -> None:
 def _draw_curve(means: pd.DataFrame, title: str, x: str, y: str, figure: FigureBase) -> None:
     axes = figure.add_axes((0.22, 0.17, 0.73, 0.67))
     axes.axhline(0, color=GREY, linewidth=0.6)
-    points = means.iloc[:, 0], means["mean"]
-    axes.plot(*points, color=BLUE, linewidth=1)
-    axes.scatter(*points, 5 + 25 * means.steps / means.steps.max(), BLUE, linewidths=0)
+    points = np.array([means.iloc[:, 0], means["mean"]], float)
+    spacing = np.diff(points[0])
+    gaps = (spacing > 1.5 * spacing.min(initial=np.inf)) & ("distance" in means)
+    axes.plot(*np.insert(points, np.flatnonzero(gaps) + 1, np.nan, 1), color=BLUE, linewidth=1)
+    axes.scatter(points[0], points[1], 5 + 25 * means.steps / means.steps.max(), BLUE, linewidths=0)
     axes.locator_params(nbins=5)
     axes.ticklabel_format(scilimits=(-3, 5))
     axes.spines[["top", "right"]].set_visible(False)

@@ -72,6 +72,15 @@ def test_other_rules_get_curves_or_a_sentence(chain):
         assert expected in texts(cj.plots.plot_rule(dataclasses.replace(network, rule=table)))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_network_without_links_is_drawn_too(chain):
+    network = chain(["a", "b"])
+    for pairs in (network.pairs.assign(influence=0.0, q_value=1.0), network.pairs[:0]):
+        empty = dataclasses.replace(network, pairs=pairs)
+        assert "No link at q < 0.05" in texts(cj.plots.plot_network(empty))
+        assert {"a", "b"} <= {*texts(cj.plots.plot_matrix(empty))}
+
+
 def test_nobody_leads_without_a_link(chain):
     network = chain(["a", "b", "c"])
     assert summary.describe_leaders(network) == "Who leads: a (lead 0.80, from 0.70 to 0.90)."

@@ -20,7 +20,7 @@ function chooseLanes({names, rows, tracks, panels, signals, low, quantum, number
     about.push(`The blue curves are ${curves.length} of the ${names.length} series, each at its own scale.`);
   }
   curves.push(...signals.map(signal => ({...signal, colour: SIGNALS[signal.kind]})));
-  if (signals.length) about.push("Actions are green, and a reward is orange.");
+  about.push(...new Set(signals.map(({kind}) => kind === "action" ? "The action is green." : "The reward is orange.")));
   if (!pairs.length) about.push("No edge was found here.");
   else {
     about.push(`Red bars mark the steps with an edge${found.largest ? `, and are taller the greater its influence` : ""}.`);

@@ -13,7 +13,7 @@ async function startPlayer({stretches, colours}, packed) {
     for (const scene of scenes) scene.places = drawScene(scene.svg, scene.width, stretch, scene.panel, view);
     lanes.show(step);
     const now = found ? edgesAt(found, step, focus) : [], more = now.length - MOST_LISTED;
-    const listed = now.slice(0, MOST_LISTED).map(i => [found.rows.cause[i], found.rows.effect[i]].map(who => shorten(names[who], 40)).join(" → "));
+    const listed = now.slice(0, MOST_LISTED).map(i => [found.rows.cause[i], found.rows.effect[i]].map(who => shorten(names[who], 40)).join("\u00a0→\u00a0"));
     $("now").textContent = `Edges at this step: ${listed.join(", ") || "none"}${more > 0 ? `, and ${more} more` : ""}.`;
   }
 

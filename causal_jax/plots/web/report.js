@@ -21,6 +21,7 @@ function prune(run) {
   const has = {
     ...run,
     ...Object.fromEntries([...views].map(view => [view, true])),
+    fitsPoorly: run.verdict === "poor_fit",
     hasGains: Object.keys(run.gains ?? {}).length,
     hasTypes: run.types?.total > 1,
     hasSeriesLinks: run.seriesLinks?.length,

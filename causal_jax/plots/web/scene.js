@@ -1,6 +1,6 @@
 // One frame from above: trails, edges, objects, names and a scale.
 
-const TRAIL = 25, TRAIL_POINTS = 12_000, MOST_DRAWN = 20_000, MOST_NAMED = 60, PAD = 30, SHADES = 4;
+const TRAIL = 25, TRAIL_POINTS = 12_000, MOST_DRAWN = 20_000, MOST_NAMED = 100, FEW_ARROWS = 30, PAD = 30, SHADES = 4;
 const STEADY = 6;  // Frames on each side, over which a moving view is smoothed.
 const point = (x, y) => `${x.toFixed(1)} ${y.toFixed(1)}`;
 const wrap = (difference, period) => period ? difference - period * Math.round(difference / period) : difference;
@@ -64,9 +64,12 @@ function drawScene(svg, width, stretch, panel, {step, focus, follows, zoom, colo
 
   const arrows = Array(SHADES).fill(""), involved = new Set([focus]);
   const faintest = focus >= 0 ? 1 : 2 * panel.rows.step.length < rows.step.length ? 2 : 0;  // Rare edges must all show.
-  for (const edge of edgesAt(panel, step, focus).slice(0, MOST_DRAWN)) {
-    const ends = [panel.rows.cause[edge], panel.rows.effect[edge]], [from, to] = ends.map(who => places.get(who));
-    if (!inside(from) && !inside(to)) continue;
+  const endsOf = edge => [panel.rows.cause[edge], panel.rows.effect[edge]];
+  const edges = edgesAt(panel, step, focus).filter(edge => endsOf(edge).some(who => inside(places.get(who))));
+  // More would hide the objects. Edges of unknown influence cannot be ranked, so they all stay.
+  const drawn = edges.slice(0, panel.largest && focus < 0 ? Math.max(FEW_ARROWS, 2 * shown.length) : MOST_DRAWN);
+  for (const edge of drawn) {
+    const ends = endsOf(edge), [from, to] = ends.map(who => places.get(who));
     const shade = Math.max(faintest, Math.min(SHADES - 1, Math.floor(SHADES * (panel.rows.strength[edge] / panel.strong) ** 2)));
     const offset = [0, 1].map(axis => wrap(to[axis] - from[axis], scale * space.period[axis]));
     arrows[shade] += arrow(to, offset, radius, Math.min(5 + shade, 1.5 * radius + 1));
@@ -98,8 +101,9 @@ function drawScene(svg, width, stretch, panel, {step, focus, follows, zoom, colo
       add(svg, "circle", {cx: 12, cy: 14 + 16 * type, r: 5, fill: colours[type], stroke: INK, "stroke-width": .6});
       add(svg, "text", {x: 22, y: 18 + 16 * type}, shorten(name, 16));
     });
-  if (seen.length > shown.length)
-    add(svg, "text", {x: width - 8, y: height - 8, "text-anchor": "end"}, `${shown.length} of ${seen.length} objects`);
+  const cut = seen.length > shown.length ? `${shown.length} of ${seen.length} objects`
+    : edges.length > drawn.length ? `${drawn.length} strongest of ${edges.length} edges` : "";
+  add(svg, "text", {x: width - 8, y: 16, "text-anchor": "end", fill: "#555"}, cut);
   return places;
 }
 
