@@ -363,14 +363,7 @@ def _score(causes: Smooth, threshold: float, batch: Batch) -> tuple:
 def _features(shape: smooth.Shape, batch: Batch) -> tuple:
     future = smooth.turn_change(shape, batch.future.swapaxes(0, 1), batch.own.heading[:, 0])
     own, pairs = smooth.own_features(shape, batch.own), smooth.pair_features(shape, batch)
-    return (
-        own,
-        pairs,
-        smooth.recent_turns(shape, batch),
-        batch.valid,
-        future.swapaxes(0, 1),
-        batch.recorded,
-    )
+    return own, pairs, batch.valid, future.swapaxes(0, 1), batch.recorded
 
 
 def _root_mean_square(values: np.ndarray, recorded: np.ndarray) -> np.ndarray:
