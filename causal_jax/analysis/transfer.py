@@ -8,7 +8,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import traverse_util
 
 from causal_jax.analysis.company import Estimate, HeldOut
 from causal_jax.analysis.selection import ENOUGH_OBJECTS, select, share_of_second
@@ -17,20 +16,19 @@ from causal_jax.learn import conversion
 from causal_jax.learn.run import Fit, Run
 from causal_jax.learn.scoring import within_reach
 from causal_jax.learn.table import Table
-from causal_jax.learn.transfer import carry
+from causal_jax.learn.transfer import Carried, carry
 from causal_jax.model import inference
 from causal_jax.model.causes import MAX_LOGIT, Causes
 from causal_jax.model.encoding import Batch
 from causal_jax.model.gated import Gated
 from causal_jax.model.model import Model
 from causal_jax.training.identity import fingerprint
-from causal_jax.training.layers import Params
 from causal_jax.training.loop import DivergedError
 
 _NAMES = {"parents": "pairs", "walls": "walls", "own": "own_motion", "action": "action"}
 # The standard errors by which a part must gain to count as changed. Further training mostly harms
 # a g that was right, so less is needed there.
-_SIGMAS = {"when": 1.0, "effect": 2.0, "outlines": 1.0}
+_SIGMAS = {"when": 1.0, "effect": 2.0}
 _TOLERANCE = 0.15  # Of an effect's size. What is right to within that has not changed.
 _LEAST_GAIN = 0.03  # In nats, for each object-step in which something happens.
 
@@ -39,10 +37,10 @@ Kept = set[tuple[str, str]]  # Kinds of slot, each with a part of it.
 
 
 class _Trial(NamedTuple):
-    """Weights that were trained further, those that they started from, and data new to both."""
+    """A carried fit, and what data that it was not trained on says of it."""
 
+    carried: Carried
     evidence: Evidence
-    start: Params
 
 
 def identify(source: Model | None) -> str:
@@ -121,7 +119,7 @@ def _try(run: Run, source: Model) -> list[_Trial]:
         evidence = carried and examine(part, carried.fit)
         if not carried or not evidence:
             break
-        trials.append(_Trial(evidence, carried.start))
+        trials.append(_Trial(carried, evidence))
         if len(evidence.held_out.rows) > ENOUGH_OBJECTS:
             break
     return trials
@@ -129,15 +127,13 @@ def _try(run: Run, source: Model) -> list[_Trial]:
 
 def _keep_shared(source: Model, trials: Sequence[_Trial]) -> tuple[Kept, dict[str, Report]]:
     """The parts whose old weights fit held-out data about as well as the new, and a report."""
-    fit = trials[0].evidence.fit
+    (fit, _, has_new_outlines), held_out = trials[0].carried, trials[0].evidence.held_out
     shared, kept = conversion.shared_kinds(source, fit.model), set[tuple[str, str]]()
-    owners = set(map(_owner, traverse_util.flatten_dict(fit.alone.params)))
-    held_out = trials[0].evidence.held_out
     eventful = np.square(held_out.table.change[held_out.rows]).sum(1).clip(max=1).mean()
     best, mechanisms = _fits(trials, kept), dict[str, Report]()
     for kind in conversion.kinds(fit.model.schema):
         gains, changed = {}, []
-        for part in (part for part in _SIGMAS if (kind, part) in owners and kind in shared):
+        for part in _SIGMAS if kind in shared else ():
             fits = _fits(trials, kept | {(kind, part)})
             gain = _pooled_mean(trials, [a - b for a, b in zip(best, fits, strict=True)])
             gains[part] = gain._asdict()
@@ -145,6 +141,7 @@ def _keep_shared(source: Model, trials: Sequence[_Trial]) -> tuple[Kept, dict[st
                 changed.append(part)
             else:
                 kept, best = kept | {(kind, part)}, fits
+        changed += ["outlines"] * (kind == "parents" and has_new_outlines)
         status = "new" if kind not in shared else "changed" if changed else "kept"
         mechanisms[_NAMES[kind]] = {"status": status, "changed": changed, "gains": gains}
     return kept, mechanisms
@@ -152,19 +149,17 @@ def _keep_shared(source: Model, trials: Sequence[_Trial]) -> tuple[Kept, dict[st
 
 def _restore(trial: _Trial, kept: Kept) -> Fit:
     """The trial's fit, with the source's weights for what is `kept`."""
-    fit, causes = trial.evidence.fit, trial.evidence.held_out.causes
+    (fit, start, _), causes = trial.carried, trial.evidence.held_out.causes
     assert isinstance(causes, Gated)
-    start, tuned = map(traverse_util.flatten_dict, (trial.start, causes.params))
-    weights = {path: x for path, x in tuned.items() if _owner(path) not in kept}
-    causes = causes.replace(params=traverse_util.unflatten_dict(start | weights))
-    return fit._replace(model=fit.model.replace(causes=causes))
+    params = jax.tree.map_with_path(
+        lambda path, old, new: old if _owner(path) in kept else new, start, causes.params
+    )
+    return fit._replace(model=fit.model.replace(causes=causes.replace(params=params)))
 
 
-def _owner(path: tuple[str, ...]) -> tuple[str, str]:
+def _owner(path: tuple[jax.tree_util.DictKey, ...]) -> tuple[str, str]:
     """The kind of slot that the weight at `path` serves, and which part of it that is."""
-    network, collection, module = path[:3]
-    if collection == "outlines":
-        return "parents", "outlines"
+    network, _, module = (str(entry.key) for entry in path[:3])
     kind = {"Context_0": "parents", "always": "own"}.get(module, module)
     return kind, "when" if network == "graph" else "effect"
 

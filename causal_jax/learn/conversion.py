@@ -183,7 +183,7 @@ def _fold_outputs(layer: Layer, heads: int, source: Model, target: Model) -> Lay
     mean, spread, turned = np.split(weights, [theirs.changes, 2 * theirs.changes])
     # A velocity that the source lacked changes as its displacement did.
     vectors = np.minimum(np.arange(ours.vectors), theirs.vectors - 1)
-    gains = _motion_scales(source)[vectors] / _motion_scales(target)
+    gains = motion_scales(source)[vectors] / motion_scales(target)
     first = theirs.vectors * theirs.axes
     others = {name: first + i for i, name in enumerate(_other_features(source.schema))}
     rows = (vectors[:, None] * ours.axes + np.arange(ours.axes)).ravel().tolist()
@@ -198,7 +198,7 @@ def _fold_outputs(layer: Layer, heads: int, source: Model, target: Model) -> Lay
     return {"kernel": weights[:, :-1], "bias": weights[:, -1:]}
 
 
-def _motion_scales(model: Model) -> np.ndarray:
+def motion_scales(model: Model) -> np.ndarray:
     """`[vectors]`, the unit of an encoded change of position and of velocity, in displacements."""
     encoding, layout = model.encoding, model.schema.layout
     groups = (layout.position, 1.0), (layout.velocity, abs(model.schema.filter.dt))

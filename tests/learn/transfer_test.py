@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -29,7 +30,7 @@ QUICK = cj.DiscoverConfig(updates=200, candidates=4)  # Other tests compile thes
 def one_trial(monkeypatch):
     """Leaves out the second trial and the search for outlines, which take most of the time."""
     monkeypatch.setattr(transfer, "ENOUGH_OBJECTS", 0)
-    monkeypatch.setattr("causal_jax.learn.transfer._fit_outlines", lambda *_: None)
+    monkeypatch.setattr("causal_jax.learn.alignment._fit_outlines", lambda *_: None)
 
 
 def carry(source, data):
@@ -109,8 +110,11 @@ def test_an_outline_keeps_the_gap_and_its_direction():
         attributes=np.zeros((0, 1, 2))
     )
     senders = own._replace(position=np.array([[[3.0, 5.0]], [[1.0, 6.0]]]))
-    outlines = {"kernel": np.zeros((3, 0)), "bias": np.array([[0.25], [1.0], [-3.0]])}
-    own, senders = jax.jit(outlined)({"graph": {"outlines": outlines}}, own, senders)
+    outlines = {"kernel": np.zeros((4, 0)), "bias": np.array([[0.25], [1.0], [-3.0], [5.0]])}
+    show = functools.partial(jax.jit(outlined), {"graph": {"outlines": outlines}}, own)
+    parting = show(senders._replace(flight=senders.position))[1]
+    np.testing.assert_allclose(np.linalg.norm(parting.position[:, 0], axis=0), [12.5, 16.5], 0.01)
+    own, senders = show(senders._replace(flight=-senders.position))
     assert (own.gap == 3).all()
     # One faces a flat side, 1 away. The other is (3, 4) from a corner. Both add 2 - 0.5.
     np.testing.assert_allclose(senders.position[:, 0].T, [[2.5, 0], [3.9, 5.2]], atol=0.01)
