@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import numpy as np
 
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import NOBODY, Trajectories, require_room
 from causal_jax.model import links, mismatch, partners, regimes
 from causal_jax.model.factored import Factored
-from causal_jax.model.gated import Gated, Networks
 from causal_jax.model.linked import Linked
 from causal_jax.model.mechanisms import Mechanisms
-from causal_jax.model.observations import observe
-from causal_jax.model.schema import Outcome, Scenes, Window
+from causal_jax.model.schema import Scenes
 from causal_jax.model.smooth import Smooth
-from causal_jax.model.space import nearest
-from causal_jax.training.devices import map_on_cores, on_accelerator, tile_size
+from causal_jax.model.stepper import Stepper
+from causal_jax.training.devices import map_on_cores
 
 if TYPE_CHECKING:
     from causal_jax.model.model import Model, Step
 
-_PAIRS_AT_ONCE, _ACCELERATED = 2**14, 16
-_MOST_COMPARED = 1024  # Objects. Among more, a tree on the host finds neighbours sooner.
 _LEAN_FROM = 2**20  # Object-steps, from which it pays to compile code that gives g alone.
-_CHECKED_OBJECTS = 20_000
+_CHECKED_OBJECTS, _CHECKED_EPISODES = 20_000, 64
 _LINKS_AT_ONCE = 2**20  # Pairs, each for one step.
+_FILLED_AT_ONCE = 2**17  # Object-steps.
+
+Cut = Callable[[], Scenes]  # Called on the thread that steps them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,29 +84,31 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
         "ask for the edge list, which streams: --out=FILE.csv, or Model.edges",
     )
     probs, posteriors, influence = (np.zeros((*shape, count), np.float32) for _ in range(3))
-    present = data.presence[:, :-1]
-    probs[..., range(count), range(count)] = posteriors[..., range(count), range(count)] = present
-    states, in_range = _last_states(data), np.zeros(shape, bool)
+    states, in_range = (
+        np.zeros((*shape, data.states.shape[-1]), data.states.dtype),
+        np.zeros(shape, bool),
+    )
     actions = np.zeros(shape, np.float32) if model.schema.actions else None
     rewards = np.zeros(shape[:2], np.float32) if model.has_rewards else None
     ends, pushes = np.zeros(shape[:2], np.float32) if model.terminates else None, None
     if isinstance(model.causes, Mechanisms | Factored) and model.schema.actions:
         pushes = np.zeros((*shape, model.causes.actions), np.float32)
-    data = prepare(model, data, extrapolate)
+    recorded, data = data, prepare(model, data, extrapolate)
+    stepper, order = Stepper(model, data), np.argsort(model.schema.columns(data))
 
-    def fill(scenes: Scenes) -> None:
-        step = _judge(model, data, scenes)
+    def fill(cut: Cut) -> None:
+        step = stepper(scenes := cut())
         assert step.posterior is not None
-        listed = np.asarray(step.senders != NOBODY)
         at, here = object_index(scenes)
-        frame = np.arange(len(listed))[:, None, None]
+        frame, effects = np.arange(len(here))[:, None, None], scenes.places[..., None]
+        # Padding goes to the diagonal, which is written last.
+        causes = np.where(step.senders == NOBODY, effects, scenes.places[frame, step.senders])
         first = (scenes.episode.astype(int) * data.num_steps + scenes.step)[frame] * count
-        pairs = (first + scenes.places[frame, step.senders]) * count + scenes.places[..., None]
-        pairs = pairs[listed]
-        probs.put(pairs, step.edge_probs[listed])
-        influence.put(pairs, step.influence[listed])
-        posteriors.put(pairs, step.posterior.edge_probs[listed])
-        states[at] += step.change[here][:, np.argsort(model.schema.columns(data))]
+        pairs = (first + causes) * count + effects
+        probs.reshape(-1)[pairs] = step.edge_probs
+        influence.reshape(-1)[pairs] = step.influence
+        posteriors.reshape(-1)[pairs] = step.posterior.edge_probs
+        states[at] = step.change[here][:, order]
         in_range[at] = step.in_range[here]
         if actions is not None:
             actions[at] = step.action_probs[here]
@@ -118,7 +119,15 @@ def predict(model: Model, data: Trajectories, extrapolate: bool) -> Prediction:
         if ends is not None:
             ends[scenes.episode, scenes.step] = step.termination
 
-    list(map_on_cores(fill, _scenes(model, data, None)))
+    def finish(part: slice) -> None:
+        present = recorded.presence[part, :-1]
+        for values, own in ((probs, present), (posteriors, present), (influence, 0)):
+            np.einsum("...ii->...i", values[part])[:] = own
+        states[part] += _last_states(recorded, part)
+
+    list(map_on_cores(fill, _cuts(stepper, None)))
+    stride = max(1, _FILLED_AT_ONCE // (data.num_steps * count))
+    list(map_on_cores(finish, (slice(i, i + stride) for i in range(0, len(probs), stride))))
     kinds = None
     if isinstance(model.causes, Linked):
         kinds = links.find_kinds(model, data, np.arange(len(probs)), walls(model, data))
@@ -138,16 +147,18 @@ def edge_list(
     """Streams the edges that g gives 0.5 or more, in `frames [E, T]` or all, in order."""
     data = prepare(model, data, extrapolate)
     lean = (data.live if frames is None else frames).sum() * data.num_objects >= _LEAN_FROM
+    stepper = Stepper(model, data)
 
-    def find(scenes: Scenes) -> Edges:
-        step = _run(model, _with_candidates(model, data, scenes), lean=lean)
+    def find(cut: Cut) -> Edges:
+        scenes = cut()
+        step = stepper.run(stepper.with_candidates(scenes), None if lean else scenes.outcome)
         on = np.asarray(step.edge_probs >= 0.5)
         pairs = pair_index(scenes, step, on)
         order = np.lexsort(pairs.T[::-1])
         values = (np.asarray(x[on][order]) for x in (step.edge_probs, step.influence))
         return Edges(pairs[order], next(values), next(values), int((~step.in_range).sum()))
 
-    return map_on_cores(find, _scenes(model, data, frames))
+    return map_on_cores(find, _cuts(stepper, frames))
 
 
 def next_states(
@@ -157,19 +168,23 @@ def next_states(
     states, data = _last_states(data), prepare(model, data, extrapolate=True)
     if not extrapolate:
         mismatch.check_ranges(model, data, _sample(model, data), walls(model, data))
-    crowd = model.schema.crowd(data)
+    stepper = Stepper(model, data)
+    crowd, order = stepper.crowd, np.argsort(model.schema.columns(data))
     width = max(model.count_candidates(crowd), min(graphs.sum(2).max(), crowd - 1))
-    for scenes in _scenes(model, data, None):
+
+    def fill(cut: Cut) -> None:
         # Parents first, and nearest first among them.
-        near = _with_candidates(model, data, scenes, crowd - 1).window.candidates
+        near = stepper.with_candidates(scenes := cut(), crowd - 1).candidates
         assert isinstance(near, np.ndarray)
         frame = np.arange(len(near))[:, None, None]
         at = scenes.episode[frame], scenes.step[frame], scenes.places[frame, near]
         parents = np.where(graphs[(*at, scenes.places[..., None])], near, NOBODY)
         first = np.argsort(parents == NOBODY, axis=-1, kind="stable")[..., :width]
-        step = _run(model, scenes, np.take_along_axis(parents, first, -1))
+        step = stepper.run(scenes.window, scenes.outcome, np.take_along_axis(parents, first, -1))
         index, here = object_index(scenes)
-        states[index] += step.change[here][:, np.argsort(model.schema.columns(data))]
+        states[index] += step.change[here][:, order]
+
+    list(map_on_cores(fill, _cuts(stepper, None)))
     return states[..., 0] if data.is_series else states
 
 
@@ -180,7 +195,8 @@ def steps(
 
     Any lasting links are inferred from the `past` of each step, or else from the whole episode.
     """
-    return map_on_cores(lambda x: (x, _judge(model, data, x)), _scenes(model, data, frames, past))
+    stepper = Stepper(model, data)
+    return _steps(stepper, _cuts(stepper, frames, past))
 
 
 def prepare(model: Model, data: Trajectories, extrapolate: bool) -> Trajectories:
@@ -214,10 +230,10 @@ def follow(model: Model, data: Trajectories, episodes: np.ndarray, past: bool) -
         frames, share = np.zeros_like(data.live), model.causes.scales.share
         frames[episodes] = data.live[episodes]
         assert share is not None
+        stepper = Stepper(model, data)
 
         def run(known: np.ndarray) -> Iterator[tuple[Scenes, Step]]:
-            scenes = _with_links(_cut(model, data, *np.nonzero(frames)), episodes, known)
-            return map_on_cores(lambda x: (x, _judge(model, data, x)), scenes)
+            return _steps(stepper, _with_links(_cut(stepper, *np.nonzero(frames)), episodes, known))
 
         return partners.follow(run, episodes, (data.num_steps, data.num_objects), share, past)
     infer = links.follow if isinstance(model.causes, Linked) else regimes.follow
@@ -242,111 +258,58 @@ def object_index(scenes: Scenes) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
 
 def pair_index(scenes: Scenes, step: Step, chosen: np.ndarray) -> np.ndarray:
     """(episode, step, cause, effect) `[R, 4]` of the senders that are `chosen [B, N, K]`."""
-    frame, effect, _ = np.nonzero(chosen)
-    ends = scenes.places[frame, step.senders[chosen]], scenes.places[frame, effect]
+    frame, effect, slot = np.unravel_index(np.flatnonzero(chosen), chosen.shape)
+    ends = scenes.places[frame, step.senders[frame, effect, slot]], scenes.places[frame, effect]
     return np.stack([scenes.episode[frame], scenes.step[frame], *ends], 1)
 
 
-def _last_states(data: Trajectories) -> np.ndarray:
-    return np.where(data.presence[:, :-1, :, None], data.states[:, :-1], 0)
+def _last_states(data: Trajectories, episodes: slice = slice(None)) -> np.ndarray:
+    return np.where(data.presence[episodes, :-1, :, None], data.states[episodes, :-1], 0)
 
 
 def _sample(model: Model, data: Trajectories) -> np.ndarray:
     """`[E, T]`, frames spread evenly over the data."""
-    live, most = np.flatnonzero(data.live), max(3, _CHECKED_OBJECTS // model.schema.crowd(data))
-    if model.has_links:  # Each episode that is touched must be read whole.
-        live = live[:most]
-    frames = np.zeros((data.num_episodes, data.num_steps), bool)
+    frames, most = data.live, max(3, _CHECKED_OBJECTS // model.schema.crowd(data))
+    # Each episode that is touched must be cleaned whole, and read whole if there are links.
+    episodes = np.flatnonzero(frames.any(1))
+    stride = min(len(episodes) // _CHECKED_EPISODES, int(frames.sum()) // most)
+    frames[np.delete(episodes, slice(None, None, max(1, stride)))] = False
+    live = np.flatnonzero(frames)[: most if model.has_links else None]
+    frames[:] = False
     frames.flat[live[:: 1 + len(live) // most]] = True
     return frames
 
 
-def _scenes(
-    model: Model, data: Trajectories, frames: np.ndarray | None, past: bool = True
-) -> Iterator[Scenes]:
-    crowd, seen = model.schema.crowd(data), np.asarray(data.presence[:, :-1].any(-1))
+def _steps(stepper: Stepper, cuts: Iterator[Cut]) -> Iterator[tuple[Scenes, Step]]:
+    return map_on_cores(lambda cut: (scenes := cut(), stepper(scenes)), cuts)
+
+
+def _cuts(stepper: Stepper, frames: np.ndarray | None, past: bool = True) -> Iterator[Cut]:
+    model, data = stepper.model, stepper.data
+    seen = np.asarray(data.presence[:, :-1].any(-1))
     chosen = seen if frames is None else seen & frames
     if not model.has_links:
-        yield from _cut(model, data, *np.nonzero(chosen))
+        yield from _cut(stepper, *np.nonzero(chosen))
         return
     episodes = np.flatnonzero(chosen.any(1))
-    stride = max(1, _LINKS_AT_ONCE // (data.num_steps * crowd**2))
+    stride = max(1, _LINKS_AT_ONCE // (data.num_steps * stepper.crowd**2))
     for first in range(0, len(episodes), stride):
         group = episodes[first : first + stride]
         found, (index, step) = follow(model, data, group, past), np.nonzero(chosen[group])
-        yield from _with_links(_cut(model, data, group[index], step), group, found)
+        yield from _with_links(_cut(stepper, group[index], step), group, found)
 
 
-def _cut(
-    model: Model, data: Trajectories, episode: np.ndarray, step: np.ndarray
-) -> Iterator[Scenes]:
-    crowd = model.schema.crowd(data)
-    size = _count_frames(model, crowd)
-    return model.schema.scenes(data, episode, step, size, walls=walls(model, data), crowd=crowd)
+def _cut(stepper: Stepper, episode: np.ndarray, step: np.ndarray) -> Iterator[Cut]:
+    model, data, size = stepper.model, stepper.data, stepper.frames
+    cut = model.schema.cutter(data, walls=walls(model, data), crowd=stepper.crowd)
+    for start in range(0, len(step), size):
+        yield functools.partial(cut, episode[start : start + size], step[start : start + size])
 
 
-def _with_links(cut: Iterator[Scenes], episodes: np.ndarray, found: np.ndarray) -> Iterator[Scenes]:
-    for scenes in cut:
+def _with_links(cuts: Iterator[Cut], episodes: np.ndarray, found: np.ndarray) -> Iterator[Cut]:
+    def linked(cut: Cut) -> Scenes:
+        scenes = cut()
         known = found[np.searchsorted(episodes, scenes.episode), scenes.step]
-        yield scenes._replace(window=scenes.window._replace(links=known))
+        return scenes._replace(window=scenes.window._replace(links=known))
 
-
-def _count_frames(model: Model, crowd: int) -> int:
-    return max(
-        1, tile_size(_PAIRS_AT_ONCE, _ACCELERATED) // (crowd * model.count_candidates(crowd))
-    )
-
-
-def _with_candidates(
-    model: Model, data: Trajectories, scenes: Scenes, count: int | None = None
-) -> Scenes:
-    schema, scene = model.schema, scenes.places.shape
-    if schema.variables and not count:  # Each series has its own fixed candidates.
-        return scenes
-    plain = not isinstance(model.causes, Gated) or type(model.causes.networks) is Networks
-    if on_accelerator() and plain and scene[1] <= _MOST_COMPARED and not count:
-        return scenes  # The step looks for them itself.
-    seen = observe(schema, scenes.window)
-    points = np.asarray(seen.state[:, np.array(schema.layout.position, int)])
-    points, ready = points.reshape(*scene, points.shape[1]), np.reshape(seen.ready, scene)
-    near = nearest(points, ready, count or model.count_candidates(scene[1]), schema.period)
-    if isinstance(model.causes, Gated):
-        near = model.causes.networks.restrict(data, scenes, near, model.causes.candidates)
-    return scenes._replace(window=scenes.window._replace(candidates=near))
-
-
-def _judge(model: Model, data: Trajectories, scenes: Scenes) -> Step:
-    step = _run(model, _with_candidates(model, data, scenes))
-    if not model.chains:
-        return step
-    # Again among the parents alone, so that no other object leaks in.
-    parents = np.where(step.edge_probs >= 0.5, step.senders, NOBODY)
-    again = _run(model, scenes._replace(window=scenes.window._replace(candidates=parents)))
-    assert step.posterior is not None and again.posterior is not None
-    posterior = step.posterior._replace(error=again.posterior.error)
-    forecasts = {name: getattr(again, name) for name in ("change", "reward", "termination")}
-    return step._replace(**forecasts, posterior=posterior)
-
-
-def _run(model: Model, scenes: Scenes, graph: np.ndarray | None = None, lean: bool = False) -> Step:
-    """The step as NumPy arrays. Frames are padded to one size, so that it compiles once."""
-    size, crowd = scenes.places.shape
-    rows = np.arange(_count_frames(model, crowd)) % size
-    inputs = scenes.window._replace(walls=None), scenes.outcome, graph  # type: ignore[arg-type]
-    window, outcome, graph = jax.tree.map(lambda x: x[rows], inputs)
-    window = window._replace(walls=np.float32(scenes.window.walls))
-    step = _edges_alone(model, window) if lean else _step(model, window, graph, outcome)
-    return jax.tree.map(lambda x: x[:size], jax.device_get(step))
-
-
-@jax.jit
-def _step(model: Model, window: Window, graph: jax.Array | None, outcome: Outcome) -> Step:
-    step = model.step(window, graph, outcome=outcome)
-    assert step.posterior is not None
-    return step._replace(posterior=step.posterior._replace(noise=None))  # type: ignore[arg-type]
-
-
-@jax.jit
-def _edges_alone(model: Model, window: Window) -> Step:
-    step = model.step(window)
-    return step._replace(change=step.change[..., :0], reward=None, termination=None)
+    return (functools.partial(linked, cut) for cut in cuts)

@@ -1,6 +1,6 @@
 """What a model expects of data, and how it cuts data into windows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from causal_jax.model import faults as fault_kinds
 from causal_jax.model.faults import Faults
 from causal_jax.model.smoothing import Filter
 from causal_jax.model.space import Space
+from causal_jax.training.devices import map_on_cores
 from causal_jax.training.layers import Array
 
 MAX_OBJECTS_WITHOUT_POSITION = 256
@@ -241,23 +242,29 @@ class Schema(struct.PyTreeNode):
             wild = data.presence & (off > WILD * self.variables.unit[order])
             counts["sentinels"] = int(wild.sum())
             return data.replace(present=data.presence & ~wild) if wild.any() else data, counts
-        if self.faults is None:
+        if (faults := self.faults) is None:
             return data, counts
         present, stride = data.presence.copy(), max(1, _CLEANED_AT_ONCE // data.presence[0].size)
-        for start in range(0, data.num_episodes, stride):
-            seen, states = present[start : start + stride], data.states[start : start + stride]
+
+        def clean(episodes: np.ndarray) -> list[int]:
+            seen, states = present[episodes], data.states[episodes]
             recorded = np.where(seen[..., None], states[..., columns[self.position]], 0)
             points = self.locate(recorded)
-            found = [self.faults.sentinels(recorded, points, seen)]
-            for i in np.flatnonzero(np.isfinite(self.faults.largest)):
+            found = [faults.sentinels(recorded, points, seen)]
+            for i in np.flatnonzero(np.isfinite(faults.largest)):
                 found[0] |= seen & (
-                    abs(states[..., columns[i]] - self.origin[i]) > self.faults.largest[i]
+                    abs(states[..., columns[i]] - self.origin[i]) > faults.largest[i]
                 )
             if breaks:
-                found += self.faults.breaks(points, seen & ~found[0], self.period)
-            for kind, rows in zip(counts, found, strict=False):
-                counts[kind] += int(rows.sum())
-                seen &= ~rows
+                found += faults.breaks(points, seen & ~found[0], self.period)
+            present[episodes] = seen & ~np.any(found, 0)
+            return [np.count_nonzero(rows) for rows in found]
+
+        used = np.flatnonzero(present.any((1, 2)))
+        groups = (used[start : start + stride] for start in range(0, len(used), stride))
+        for found in map_on_cores(clean, groups):
+            for kind, count in zip(counts, found, strict=False):
+                counts[kind] += int(count)
         return data.replace(present=present) if any(counts.values()) else data, counts
 
     def scenes(
@@ -272,16 +279,28 @@ class Schema(struct.PyTreeNode):
         ahead: int = 1,
     ) -> Iterator[Scenes]:
         """The frames at `episode [F]` and `step [F]`, `size` at a time, and `ahead` after each."""
-        columns, types, width = self.columns(data), self.types(data), self.window
+        cut = self.cutter(data, walls=walls, crowd=crowd, ahead=ahead)
         for start in range(0, len(step), size):
-            e, t = episode[start : start + size, None], step[start : start + size, None]
-            absent = ~data.presence[e[:, 0], t[:, 0]] & self.packed
+            yield cut(episode[start : start + size], step[start : start + size])
+
+    def cutter(
+        self, data: Trajectories, *, walls: np.ndarray, crowd: int, ahead: int = 1
+    ) -> Callable[[np.ndarray, np.ndarray], Scenes]:
+        """The function from `episode [B]` and `step [B]` to their scenes. Threads may share it."""
+        columns, types, width = self.columns(data), self.types(data), self.window
+
+        def cut(episode: np.ndarray, step: np.ndarray) -> Scenes:
+            e, t = episode[:, None], step[:, None]
+            absent = ~data.presence[episode, step] & self.packed
             order = np.argsort(absent, axis=1, kind="stable")
             places = order[:, np.arange(crowd).clip(max=data.num_objects - 1)]
             if self.variables:
                 places = self.places(data)[places]
             time = t + np.arange(1 - width, ahead + 1)
-            at = e[..., None], time.clip(0, data.num_steps)[..., None], places[:, None]
+            at: tuple[np.ndarray, ...] = e, time.clip(0, data.num_steps)
+            # Whole frames are copied many times faster than their objects one by one.
+            if crowd != data.num_objects or (places != np.arange(crowd)).any():
+                at = *(x[..., None] for x in at), places[:, None]
             present = data.presence[at] & ((time >= 0) & (time <= data.num_steps))[..., None]
             present &= np.arange(crowd) < data.num_objects
             states = (data.states[at][..., columns] - self.offset).astype(np.float32)
@@ -291,7 +310,9 @@ class Schema(struct.PyTreeNode):
                 action[:] = np.nan_to_num(data.actions[(e, t, places)[: data.actions.ndim - 1]])
             window = Window(states[:, :width], present[:, :width], types[e, places], action, walls)
             outcome = Outcome(states[:, width:], present[:, width:])
-            yield Scenes(window, outcome, e[:, 0], t[:, 0], places)
+            return Scenes(window, outcome, episode, step, places)
+
+        return cut
 
 
 def type_labels(data: Trajectories) -> dict[int, str]:
