@@ -8,10 +8,12 @@ from causal_jax.learn.run import Run
 from causal_jax.learn.scoring import within_reach
 from causal_jax.learn.table import Table
 from causal_jax.model.observations import as_features
-from causal_jax.training.regression import fit_mlp
+from causal_jax.training.regression import Regressor, fit_mlp
 
 _OBJECTS = 30_000
 _SENDERS, _SENDERS_WITHOUT_POSITION = 3, 16
+
+_forecast = jax.jit(Regressor.__call__)
 
 
 def baseline_errors(run: Run, held_out: HeldOut) -> dict[str, np.ndarray]:
@@ -28,7 +30,7 @@ def baseline_errors(run: Run, held_out: HeldOut) -> dict[str, np.ndarray]:
         guesses["least_squares"] = x_test @ np.linalg.lstsq(x, y, rcond=1e-5)[0]
         updates = min(run.config.updates // 5, len(known) // 10)
         network = fit_mlp(x, y, run.rng, width=run.config.width, updates=updates)
-        guesses["ungated_network"] = np.asarray(jax.jit(network.__call__)(x_test))
+        guesses["ungated_network"] = np.asarray(_forecast(network, x_test))
     return {name: test.change[rows] - guess for name, guess in guesses.items()}
 
 

@@ -175,7 +175,8 @@ class Learner:
             rows, weight = next(draws)
             uniform = run.rng.random((CHUNK, slots, rows.shape[1]), np.float32).clip(1e-7)
             share = np.tile(np.float32(done[index, :, None]), rows.shape[1])
-            update = Update(table.batch(rows, weight), np.log(uniform / (1 - uniform)), share)
+            noise = np.log(uniform / (1 - uniform))
+            update = Update(table.device_batch(rows, weight), noise, share)
             return update, {name: (peak * x[index]).astype(np.float32) for name, x in each.items()}
 
         def show(state: TrainState) -> None:

@@ -1,6 +1,7 @@
 """Frames of the data as rows of encoded objects, from which batches are drawn."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -13,7 +14,8 @@ from causal_jax.model.observations import Observations, changes, observe
 from causal_jax.model.schema import Scenes, Schema
 from causal_jax.model.smooth import HORIZONS
 from causal_jax.model.space import nearest, wrap
-from causal_jax.training.devices import map_on_cores, tile_size
+from causal_jax.training.devices import map_on_cores, on_accelerator, tile_size
+from causal_jax.training.layers import namespace
 
 _ROWS_AT_ONCE, _PAIRS_AT_ONCE = 2**14, 2**13
 
@@ -57,7 +59,11 @@ def read_sample(
     """
     horizons = np.array(HORIZONS[: len(HORIZONS) if schema.lookback and targets else 1])
 
-    def read(scenes: Scenes) -> Sample:
+    cut = schema.cutter(data, walls=np.zeros(0), crowd=crowd, ahead=horizons[-1])
+    size = max(1, _ROWS_AT_ONCE // crowd)
+
+    def read(start: int) -> Sample:
+        scenes = cut(*frames[start : start + size, 1:].T)
         seen, scene = observe(schema, scenes.window), scenes.places.shape
         points = np.asarray(seen.state[:, np.array(schema.layout.position, int)])
         points = points.reshape(*scene, points.shape[1])
@@ -74,16 +80,8 @@ def read_sample(
         near = near.reshape(len(moves), candidates)
         return Sample(seen, near, next(kept), next(kept), frames[:0], ids)
 
-    scenes = schema.scenes(
-        data,
-        frames[:, 1],
-        frames[:, 2],
-        max(1, _ROWS_AT_ONCE // crowd),
-        walls=np.zeros(0),
-        crowd=crowd,
-        ahead=horizons[-1],
-    )
-    return concatenate(list(map_on_cores(read, scenes)))._replace(frames=frames)
+    parts = map_on_cores(read, range(0, len(frames), size))
+    return concatenate(list(parts))._replace(frames=frames)
 
 
 def concatenate[Part](parts: Sequence[Part]) -> Part:
@@ -91,6 +89,7 @@ def concatenate[Part](parts: Sequence[Part]) -> Part:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Table:
     """A `Sample`, encoded.
@@ -168,7 +167,7 @@ class Table:
     def batch(self, rows: np.ndarray, weight: np.ndarray | None = None) -> Batch:
         """The batch of `rows [..., B]`, with any leading axes kept."""
         batch = gather(self.nodes, rows, self.senders[rows], self.period, self.crowd)
-        future = np.moveaxis(self.future.take(rows, 0), -3, -1)
+        future = namespace(self.future).moveaxis(self.future.take(rows, 0), -3, -1)
         return dataclasses.replace(
             batch,
             change=future[..., 0, :, :],
@@ -180,6 +179,27 @@ class Table:
             else self.links[rows].swapaxes(-1, -2)[..., None, :, :],
         )
 
+    def device_batch(self, rows: np.ndarray, weight: np.ndarray | None = None) -> Batch:
+        """`batch` for a jitted function. A lone accelerator keeps the table, and gathers it there.
+
+        A CPU gathers as fast in NumPy, which needs no compiling.
+        """
+        if not on_accelerator() or jax.device_count() > 1:
+            return self.batch(rows, weight)
+        return _gather(self._on_device, rows, weight)
+
+    @functools.cached_property
+    def _on_device(self) -> "Table":
+        """With rows up to a power of two, so that tables of about one size share their code."""
+        spare = 2 ** len(self.senders).bit_length() - len(self.senders)
+        names = "nodes", "senders", "future", "recorded", "ready", "links"
+        padded = jax.tree.map(
+            lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)),
+            {name: getattr(self, name) for name in names},
+        )
+        unread = {"frames": self.frames[:0], "identities": self.identities[:0]}
+        return jax.device_put(dataclasses.replace(self, **padded, **unread))
+
     def tiles(self, rows: np.ndarray) -> np.ndarray:
         """`rows [R]` as `[tiles, B]`, repeated to fill them, so that one size is compiled."""
         size = max(32, tile_size(_PAIRS_AT_ONCE, 8) // max(4, self.candidates))
@@ -187,7 +207,11 @@ class Table:
 
     def map[Result](self, function: Callable[[Batch], Result], rows: np.ndarray) -> Result:
         """`function` of the batches of `rows [R]`, joined. The last axis of each result is R."""
-        return map_tiles(lambda tile: function(self.batch(tile)), self.tiles(rows), len(rows))
+        tiles = self.tiles(rows)
+        return map_tiles(lambda tile: function(self.device_batch(tile)), tiles, len(rows))
+
+
+_gather = jax.jit(Table.batch)
 
 
 def map_tiles[Result](

@@ -106,6 +106,8 @@ def spread(tree: Any, *, split: bool) -> Any:
         axes = [*[None] * (value.ndim - 1), "batch"] if split else []
         return jax.make_array_from_callback(value.shape, sharding(*axes), value.__getitem__)
 
+    if split and jax.device_count() == 1:  # In one call, and with no copy of what is there already.
+        return jax.device_put(tree, sharding())
     return jax.tree.map(put, tree)
 
 

@@ -79,7 +79,7 @@ class Trainer:
 
 
 def _finite(metrics: Metrics) -> Metrics:
-    means = {name: float(np.mean(np.asarray(values))) for name, values in metrics.items()}
+    means = {name: float(np.mean(values)) for name, values in jax.device_get(metrics).items()}
     if not np.isfinite(list(means.values())).all():
         raise DivergedError("training diverged: the loss is not finite; lower the learning rate")
     return means

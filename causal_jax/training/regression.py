@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import struct
 
 from causal_jax.training.devices import round_batch
 from causal_jax.training.layers import Array, Dense, draw_params
@@ -52,11 +53,10 @@ class Mlp(nn.Module):
         return Dense(self.outputs, name="last")(jnp.concatenate([hidden, x]))
 
 
-@dataclasses.dataclass(frozen=True)
-class Regressor:
+class Regressor(struct.PyTreeNode):
     """A fitted `Mlp`, with the mean and deviation `[2, ...]` of its inputs and of its outputs."""
 
-    network: Mlp
+    network: Mlp = struct.field(pytree_node=False)
     params: Any
     inputs: np.ndarray
     outputs: np.ndarray
