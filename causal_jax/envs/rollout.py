@@ -92,10 +92,10 @@ def simulate_on_device(
     if isinstance(env, Linked):
         arrays = _linked(env, key, numbers, steps)
     elif _fits_lanes(env):
-        states, graphs, jammed = _lanes(env, _start(env, key, numbers), steps)
+        states, graphs, jammed = _lanes(env, _first_states(env, key, numbers), steps)
         arrays = {"states": states.swapaxes(0, 1), "graphs": graphs, "overflow": jammed}
     else:
-        first = _start(env, key, numbers)
+        first = _first_states(env, key, numbers)
         arrays = _scan(env, key, numbers, first, 0, steps)
         arrays["states"] = jnp.concatenate([first[:, None], arrays["states"]], 1)
     overflow = jnp.any(arrays.pop("overflow", False))
@@ -110,12 +110,13 @@ def _first_states(env: Env, key: jax.Array, numbers: jax.Array) -> jax.Array:
     def first(number: jax.Array) -> jax.Array:
         return env.init(jax.random.fold_in(jax.random.fold_in(key, number), 0))
 
-    return jax.vmap(first)(numbers)
+    return on_every_device(jax.vmap(first))(numbers)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _start(env: Env, key: jax.Array, numbers: jax.Array) -> jax.Array:
-    return on_every_device(functools.partial(_first_states, env, key))(numbers)
+# First states take no time to draw, and seconds to compile at the highest level.
+_start = jax.jit(
+    _first_states, static_argnums=0, compiler_options={"xla_backend_optimization_level": 1}
+)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))

@@ -1,6 +1,7 @@
 """A structural causal model: a DAG, a mechanism for each node, and noise."""
 
 import dataclasses
+import functools
 import graphlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,9 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from causal_jax.data.errors import InputError, require
+from causal_jax.training.devices import tile_size
+
+_INPUTS_AT_ONCE, _ACCELERATED = 2**17, 256
 
 Node = str | ArrayLike
 # (params, inputs [n, n], noise [n]) -> values [n]. Column j of the inputs holds j's parents'
@@ -99,8 +103,17 @@ class SCM:
     def sample(self, key: jax.Array, count: int | None = None) -> jax.Array:
         """Values `[n]`, or `[count, n]`."""
         if count is not None:
-            return jax.vmap(self.sample)(jax.random.split(key, count))
+            return self._sample_many(key, count)
         return self.solve(self.sample_noise(key))
+
+    @functools.partial(jax.jit, static_argnums=2)
+    def _sample_many(self, key: jax.Array, count: int) -> jax.Array:
+        """In equal tiles that stay in cache through all sweeps, and compile once."""
+        tiles = max(1, -(-count * self.num_nodes**2 // tile_size(_INPUTS_AT_ONCE, _ACCELERATED)))
+        size = -(-count // tiles)
+        keys = jax.random.split(key, count)
+        keys = keys[jnp.arange(tiles * size).reshape(tiles, size).clip(max=count - 1)]
+        return jax.lax.map(jax.vmap(self.sample), keys).reshape(-1, self.num_nodes)[:count]
 
     def counterfactual(self, noise: ArrayLike, node: Node, value: ArrayLike) -> jax.Array:
         """What the sample with this `noise` would have been, had `node` been set to `value`."""
