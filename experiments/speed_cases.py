@@ -91,7 +91,7 @@ CASES: dict[str, Callable[[Inputs], Callable[[], Any]]] = {
         control.counterfactual, *x.task, control.Remove(5, 0)
     ),
     "control.trace": lambda x: partial(control.trace, *x.task, step=40 * x.scale - 1),
-    "control.action_effects": lambda x: partial(control.action_effects, *x.task),
+    "control.action_effects": lambda x: partial(control.action_effects, *x.task, horizon=20),
     "control.augment": _augment,
     "control.Planner": lambda x: partial(
         control.Planner(x.task[0], samples=32 * x.scale), x.key, x.task[1].states[0, 0]

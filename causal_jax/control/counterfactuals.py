@@ -15,6 +15,7 @@ from causal_jax.control.recordings import Recording
 from causal_jax.control.rollouts import Rollout, close
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import Trajectories
+from causal_jax.training.layers import Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,13 +85,26 @@ def counterfactual(
 
 @functools.partial(jax.jit, static_argnums=0)
 def replay(
-    world: Dynamics, recording: Recording, explained: tuple[Step, Any], edits: edit.Edits
+    world: Dynamics,
+    recording: Recording,
+    explained: tuple[Step, Any],
+    edits: edit.Edits,
+    restarts: Array | None = None,
 ) -> Rollout:
-    """One recording under a batch of edits. States are less the origin, rewards less the fact's."""
+    """One recording under a batch of edits. States are less the origin, rewards less the fact's.
+
+    At its `restarts [B, T]`, a replay drops all that has changed, and goes on from the fact.
+    """
 
     def step(carry: tuple[Frames, Frames, jax.Array], inputs: Any) -> tuple[tuple, Rollout]:
-        (frames, unchanged, reached), (time, (fact, noise)) = carry, inputs
+        time, (fact, noise) = inputs
         before, acted, after, seen = recording.at(time)
+        if restarts is not None:
+            choose = jax.vmap(jnp.where, (0, None, 0))
+            carry = jax.tree.map(
+                lambda new, old: choose(restarts[:, time], new[0], old), _begin(before), carry
+            )
+        frames, unchanged, reached = carry
         if before.links is not None:
             links = before.links.repeat(len(reached), 0)
             frames, unchanged = (x._replace(links=links) for x in (frames, unchanged))
@@ -130,10 +144,14 @@ def replay(
             state, present, graph, reward, other.overflow, other.valid
         )
 
-    first = jax.tree.map(lambda x: jnp.repeat(x, len(edits.values), 0), recording.at(0)[0])
-    start = first, first, jnp.zeros(first.kinds.shape, bool)
+    start = jax.tree.map(lambda x: jnp.repeat(x, len(edits.values), 0), _begin(recording.at(0)[0]))
     (last, *_), records = jax.lax.scan(step, start, (jnp.arange(recording.steps), explained))
     return close(records, last)
+
+
+def _begin(frames: Frames) -> tuple[Frames, Frames, jax.Array]:
+    """What a replay carries: its frames, those of the fact, and the objects that it has reached."""
+    return frames, frames, jnp.zeros(frames.kinds.shape, bool)
 
 
 def _edited(values: np.ndarray | None, edits: Any) -> Any:

@@ -59,13 +59,23 @@ def trace(
 
 
 def action_effects(
-    world: Dynamics, data: Trajectories, *, instead: Any = None, episode: int = 0
+    world: Dynamics,
+    data: Trajectories,
+    *,
+    instead: Any = None,
+    horizon: int | None = None,
+    episode: int = 0,
 ) -> np.ndarray:
     """`[T]`: the return, less what it would have been with one step's action replaced.
 
     `instead` is the replacement, for all steps or `[T, ...]`. It defaults to the middle of the
-    range of actions. Later actions stay as recorded, and the cost is quadratic in T.
+    range of actions. Later actions stay as recorded. The return is that of `horizon` steps from the
+    action on, or of the whole episode, and the cost grows with T times that length.
     """
+    require(
+        horizon is None or (isinstance(horizon, int | np.integer) and horizon >= 1),
+        f"horizon must be a whole number of steps, and at least 1, not {horizon!r}",
+    )
     recording = recordings.read(world, data, episode)
     require(world.action_range is not None, "this world has no actions")
     assert world.action_range is not None
@@ -79,17 +89,25 @@ def action_effects(
     explained = recordings.explain(world, recording)
     require_reward(explained[0].reward)
 
-    def replace(step: Any, action: Any) -> edit.Edits:
-        return edit.collect(world, [edit.Act(step, action)], recording.alive)
-
-    size = min(recording.steps, _OBJECTS_AT_ONCE // world.num_objects)
-    effects = []
-    for steps in np.resize(np.arange(recording.steps), (-(-recording.steps // size), size)):
-        result = replay(world, recording, explained, jax.vmap(replace)(steps, instead[steps]))
+    # One replay serves every `horizon`-th step, since it can restart from the fact at each.
+    time, horizon = np.arange(recording.steps), min(horizon or recording.steps, recording.steps)
+    size, effects = (
+        min(horizon, _OBJECTS_AT_ONCE // world.num_objects),
+        np.zeros(len(time), np.float32),
+    )
+    blank = edit.collect(world, [], recording.alive)
+    blank = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], size, 0), blank)
+    for firsts in np.resize(np.arange(horizon), (-(-horizon // size), size)):
+        restarts = time % horizon == firsts[:, None]
+        replays, steps = np.nonzero(restarts)
+        edits = blank._replace(actions=blank.actions.copy())
+        edits.actions[replays, steps] = instead[steps]
+        result = replay(world, recording, explained, edits, restarts)
         require(not result.overflow.any(), recordings.OVERFLOW)
         require(np.isfinite(result.rewards).all(), recordings.ASTRAY)
-        effects.append(-np.asarray(result.rewards).sum(1))
-    return np.concatenate(effects)[: recording.steps]
+        rewards = np.pad(result.rewards, [(0, 0), (0, horizon)])
+        effects[steps] = -rewards[replays[:, None], steps[:, None] + np.arange(horizon)].sum(1)
+    return effects
 
 
 @functools.partial(jax.jit, static_argnums=0)

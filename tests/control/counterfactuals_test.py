@@ -100,6 +100,12 @@ def test_a_counterfactual_keeps_the_noise_that_a_rollout_was_drawn_with():
     assert effects[0] == pytest.approx(float((fact.rewards - other.rewards).sum()), abs=1e-4)
     hit = np.argwhere(fact.graphs)[0, 0]
     assert abs(effects[0]) > 0.01 and abs(effects[hit + 1 :]).max() < 1e-6  # Rounding.
+    short = control.action_effects(world, data, instead=[-1, 0], horizon=hit + 1)
+    for step in range(12):
+        changed = control.rollout(world, key, start, Act(step, [-1, 0]), actions=actions)
+        lost = np.asarray(fact.rewards - changed.rewards)
+        assert short[step] == pytest.approx(lost[step : step + hit + 1].sum(), abs=1e-4)
+    assert abs(short).max() > 1e-3 and abs(short - effects).max() > 1e-3
     links = control.trace(world, data, step=hit + 1)
     assert links[:hit] == [(t, None, 0) for t in range(hit)] and (hit, 0, 1) in links
 
