@@ -52,15 +52,20 @@ def summarise(report: dict[str, Any], network: Network | None = None) -> list[st
         lines.append(f"Against the true links: {report['link_accuracy']:.1%} of pairs are right.")
     if report.get("velocity_mse_ratio") is not None:
         lines.append(f"Velocity MSE is {report['velocity_mse_ratio']:.3f} of predicting no change.")
-    lines[1:1] = [] if network is None else [describe_links(network), describe_leaders(network)]
+    lines[1:1] = (
+        []
+        if network is None
+        else [describe_links(network, report["verdict"]), describe_leaders(network)]
+    )
     return [printable(line) for line in lines]
 
 
-def describe_links(network: Network) -> str:
+def describe_links(network: Network, verdict: str) -> str:
     links, pairs = int((network.pairs.q_value < LINKED).sum()), len(network.pairs)
+    doubt = " Given the verdict, do not rely on them." * (links > 0 and verdict != "interaction")
     return (
         f"The network has {links:,} link{'s' * (links != 1)} at q < {LINKED}, among the {pairs:,} "
-        "ordered pairs that met."
+        f"ordered pairs that met.{doubt}"
     )
 
 

@@ -81,6 +81,12 @@ def test_a_network_without_links_is_drawn_too(chain):
         assert {"a", "b"} <= {*texts(cj.plots.plot_matrix(empty))}
 
 
+def test_links_that_the_verdict_does_not_support_get_a_warning(chain):
+    said = "The network has 2 links at q < 0.05, among the 4 ordered pairs that met."
+    assert summary.describe_links(chain(["a", "b", "c"]), "interaction") == said
+    assert "do not rely" in summary.describe_links(chain(["a", "b", "c"]), "poor_fit")
+
+
 def test_nobody_leads_without_a_link(chain):
     network = chain(["a", "b", "c"])
     assert summary.describe_leaders(network) == "Who leads: a (lead 0.80, from 0.70 to 0.90)."

@@ -21,7 +21,7 @@ function prune(run) {
   const has = {
     ...run,
     ...Object.fromEntries([...views].map(view => [view, true])),
-    fitsPoorly: run.verdict === "poor_fit",
+    isDoubtful: run.verdict !== "interaction",
     hasGains: Object.keys(run.gains ?? {}).length,
     hasTypes: run.types?.total > 1,
     hasSeriesLinks: run.seriesLinks?.length,
