@@ -15,7 +15,7 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     packages=find_packages(include=["causal_jax*"]),
-    package_data={"causal_jax": ["py.typed", "plots/page.html", "plots/web/*"]},
+    package_data={"causal_jax": ["py.typed", "plots/web/*"]},
     # The notebooks must install in Colab and replace nothing there, so neither this nor a lower
     # bound may rise above what Colab has. tests/colab.txt lists those versions.
     python_requires=">=3.12",

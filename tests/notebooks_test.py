@@ -16,6 +16,7 @@ COLAB = ROOT / "tests/colab.txt"
 SMALL = {
     r"EPISODES, UPDATES = .*": "EPISODES, UPDATES = 14, 200",
     r"EPISODES = .*": "EPISODES = 6400",
+    r"FRAMES, UPDATES = .*": "FRAMES, UPDATES = 1500, 500",
     r"AGENT_STEPS = .*": "AGENT_STEPS = 3000, 1000, 2100",
     r"updates=UPDATES": "updates=UPDATES, candidates=4",
 }
