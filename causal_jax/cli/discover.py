@@ -19,7 +19,7 @@ from causal_jax.cli.reading import announce
 from causal_jax.data import files
 from causal_jax.data.account import Account
 from causal_jax.data.columns import Columns
-from causal_jax.data.edge_lists import _as_text as as_text
+from causal_jax.data.edge_lists import as_text
 from causal_jax.data.settings import setting
 from causal_jax.data.trajectories import Trajectories
 from causal_jax.discovery import discover

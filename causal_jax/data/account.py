@@ -78,7 +78,12 @@ def account_lines(account: Account) -> list[str]:
     if account["set_aside"]:
         lines.append(f"Files set aside: {_grouped(account['set_aside'])}.")
     # Names come from the file, and must not move the cursor or colour the terminal.
-    return ["".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines]
+    return list(map(printable, lines))
+
+
+def printable(text: str) -> str:
+    """Names come from a file, and must not move a terminal's cursor or break an SVG."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _file_account(data: Trajectories, layout: Layout) -> FileAccount:

@@ -15,10 +15,10 @@ _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)\s*[-+=@]|[\t\r]")
 
 def edge_writer(file: TextIO, data: Trajectories, first_episode: int = 0) -> Callable[..., None]:
     """A function that appends edges `[R, 4]`, with their probabilities and influences `[R]`."""
-    episodes = _as_text(
+    episodes = as_text(
         data.episode_names or range(first_episode, first_episode + data.num_episodes)
     )
-    objects = _as_text(data.object_names or range(data.num_objects))
+    objects = as_text(data.object_names or range(data.num_objects))
 
     def write(pairs: np.ndarray, *values: np.ndarray) -> None:
         episode, step, *ends = pairs.T
@@ -36,6 +36,6 @@ def edge_writer(file: TextIO, data: Trajectories, first_episode: int = 0) -> Cal
     return write
 
 
-def _as_text(names: Sequence[object]) -> np.ndarray:
+def as_text(names: Sequence[object]) -> np.ndarray:
     """A leading apostrophe stops a spreadsheet from running a name as a formula."""
     return np.array(["'" * bool(_FORMULA.match(name)) + name for name in map(str, names)], object)

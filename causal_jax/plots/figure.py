@@ -6,6 +6,8 @@ import warnings
 
 import matplotlib.figure
 
+from causal_jax.data.account import printable
+
 TYPE_COLOURS = ("#9ecae1", "#a1d99b", "#bcbddc", "#fdd0a2", "#d9d9d9", "#c49c94")
 BLUE, RED, GREY, INK, NO_DATA = "#2166ac", "#b2182b", "#767676", "#333333", "#d4d4d4"
 WIDTH = 4.6  # Inches. It suits a column of a paper, and text stays legible on a phone.
@@ -28,11 +30,6 @@ class Figure(matplotlib.figure.Figure):
         return picture.getvalue()
 
     _repr_png_ = to_png
-
-
-def printable(text: str) -> str:
-    """Names come from a file, and must not move a terminal's cursor or break an SVG."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def label(name: object, most: int = 16) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from causal_jax.analysis.network import LINKED, Network
-from causal_jax.plots.figure import printable
+from causal_jax.data.account import printable
 
 _LISTED, _LEADERS = 12, 3
 _SIGNS = {1: "raises", -1: "lowers", 0: "moves"}

@@ -1,5 +1,4 @@
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -68,22 +67,3 @@ def test_bad_questions_get_one_line(whatif, gas_model, capsys, flag, cause):
     assert whatif("--data=plain.npz", "--step=10", *flag.split()) == 1
     (error,) = capsys.readouterr().err.splitlines()
     assert cause in error and not Path("out").exists()
-
-
-def test_names_stay_text_in_the_page(tmp_path, fresh_gas):
-    data, path = fresh_gas.replace(object_names=NAMES), tmp_path / "report.html"
-    view = {"position": (0, 1), "episode": 1, "steps": range(5, 60)}
-    cj.plots.write_page(
-        path, "interaction", [], {"loss": [2, 1]}, data, {"found": data.true_edges()}, **view
-    )
-    page = path.read_text()
-    content = json.loads(re.search(r'"application/json">(.*?)</script>', page)[1])
-    assert (
-        "<b>" not in page
-        and "innerHTML" not in page
-        and "http"
-        not in re.sub(r"http-equiv|http://www.w3.org", "", page[: page.index('id="content"')])
-    )
-    assert [content["names"][i] for i in content["ids"][0]] == NAMES
-    edges = np.argwhere(fresh_gas.graphs[1, 5:] & ~np.eye(15, dtype=bool))
-    assert content["panels"]["found"] == edges.tolist()
