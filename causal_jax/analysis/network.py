@@ -92,6 +92,8 @@ def find_network(
         choose_parts(config, model.parts),
     )
     model.schema.columns(files[0])
+    if model.report.get("verdict") in ("no_interaction", "common_cause", "too_little_data"):
+        model = model.replace(has_edges=False)  # The thesis's variants keep theirs regardless.
     series = bool(model.schema.variables)
     corpus = open_corpus(files, config, rng, raw=parts.learner.raw, series=series)
     model, count = messages.choose_horizon(model, corpus), model.count_parents(corpus.crowd)

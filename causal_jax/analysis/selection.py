@@ -61,7 +61,7 @@ def select(run: Run, gated: Fit, halved: Evidence | None = None) -> tuple[Fit, E
     if not smooth or not second:
         return gated, retest(first)
     if smooth.partnered and not second.common_cause:
-        third = examine(run, smooth._replace(model=smooth.partnered))
+        third = examine(run, smooth.partnered)
         second = third if third and (third.interacts or not second.interacts) else second
     if (limited := _limit_contact(run, gated, second)) is not gated:
         first = test(limited) or first
@@ -130,7 +130,7 @@ def _look_again(run: Run, evidence: Evidence, refit: Callable[[Run], Fit | None]
 
 def _refit_smooth(model: Model, run: Run) -> Fit | None:
     fit = fit_smooth(run, model)
-    return fit._replace(model=fit.partnered) if fit and fit.partnered and model.has_links else fit
+    return fit.partnered if fit and fit.partnered and model.has_links else fit
 
 
 def pool_tests(evidence: Evidence, more: Evidence) -> Evidence:

@@ -38,9 +38,9 @@ class Run:
 class Fit(NamedTuple):
     """A trained model, and its rival: the same networks, trained with no edges.
 
-    `partnered` is None, or a model in which only partners act, and which validates better.
+    `partnered` is None, or a fit in which only partners act, and which validates better.
     """
 
     model: Model
     alone: Gated | Smooth
-    partnered: Model | None = None
+    partnered: Fit | None = None

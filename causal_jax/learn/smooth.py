@@ -83,7 +83,9 @@ def fit_smooth(run: Run, model: Model) -> Fit | None:
         return None
     start = _initialise(run, model, data)
     alone, lookback = _fit_own(run, start, data.alone())
-    data = data.looking_back(lookback)
+    # An object may have no use for its own past, and yet answer a partner's.
+    longer = max(lookback, _LOOKBACKS[1])
+    data, paired = data.looking_back(lookback), data.looking_back(longer)
     stages = len(run.log.stages)
     causes = _fit_messages(run, alone, data)
     causes = _replace_scales(causes, threshold=_choose_threshold(causes, data))
@@ -97,11 +99,10 @@ def fit_smooth(run: Run, model: Model) -> Fit | None:
     partnered = None
     if all(links.fits(x) and x.num_objects == run.corpus.crowd for x in run.corpus.files):
         # With randomness of its own, a trial that fails changes nothing that follows.
-        found = _fit_partners(
-            dataclasses.replace(run, rng=run.rng.spawn(1)[0]), alone, causes, data
-        )
-        if found:
-            partnered = model.replace(causes=found, schema=model.schema.replace(packed=False))
+        trial = dataclasses.replace(run, rng=run.rng.spawn(1)[0])
+        if found := _fit_partners(trial, alone, causes, data, paired):
+            schema = schema.replace(lookback=longer, packed=False)
+            partnered = Fit(model.replace(causes=found[0], schema=schema), found[1])
     return Fit(model, alone.replace(scales=causes.scales), partnered)
 
 
@@ -235,8 +236,13 @@ def _fit_messages(run: Run, alone: Smooth, data: _Data) -> Smooth:
     return _train(run, pilot, data, share, _SHRINKAGE * pilot.scales.freedom)
 
 
-def _fit_partners(run: Run, alone: Smooth, shared: Smooth, data: _Data) -> Smooth | None:
-    """Causes that act only between partners, by EM. None unless that validates far better."""
+def _fit_partners(
+    run: Run, alone: Smooth, shared: Smooth, data: _Data, paired: _Data
+) -> tuple[Smooth, Smooth] | None:
+    """Causes that act only between partners, and their rival without edges, both on `paired`.
+
+    None unless they validate far better than the `shared` rule does on `data`.
+    """
     pair = partners.label_pairs(data.table)
     together, apart = (_validate(shared, data, threshold).fit for threshold in (0.0, np.inf))
     promise = partners.measure_promise(shared, data.table, pair, data.train)
@@ -244,17 +250,19 @@ def _fit_partners(run: Run, alone: Smooth, shared: Smooth, data: _Data) -> Smoot
     shared_gain, error = _mean_by_blocks(horizons @ (together - apart))
     if promise * (horizons @ HORIZONS) <= max(0, _WORTH_PARTNERS * (shared_gain - error)):
         return None
-    beliefs = partners.suspect_pairs(alone, data.table, pair, data.train)
+    alone = _train(run, alone, paired.alone(), _FULL / 2)
+    beliefs = partners.suspect_pairs(alone, paired.table, pair, data.train)
     if not _LEAST_PARTNERS < beliefs[beliefs > 0].mean() <= _MOST_PARTNERS:
         return None
     # One rule for all may have been shrunk to nothing, so the messages start afresh.
-    causes = _replace_scales(shared, turns=partners.scale_turns(shared, data.table, data.train))
+    causes = _replace_scales(shared, turns=partners.scale_turns(shared, paired.table, data.train))
     causes = _draw_weights(run, causes.replace(params=alone.params), "pairs")
-    causes, linked, share = _train_partners(run, causes, data, pair, beliefs)
+    causes, linked, share = _train_partners(run, causes, paired, pair, beliefs)
     gain, error = _mean_by_blocks(horizons @ (_validate(causes, linked).fit - together))
     if gain < max(2 * error, _WORTH_PARTNERS * shared_gain):
         return None
-    return _replace_scales(causes, threshold=_choose_threshold(causes, linked), share=share)
+    causes = _replace_scales(causes, threshold=_choose_threshold(causes, linked), share=share)
+    return causes, alone.replace(scales=shared.scales)
 
 
 def _train_partners(
