@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -85,7 +86,7 @@ class Networks:
         )
 
     def __call__(self, params: Params, batch: Batch) -> Causes | Weighted:
-        return in_tiles(functools.partial(self.causes, params), batch)
+        return in_tiles(functools.partial(_call, type(self).causes, self, params), batch)
 
     def _apply(
         self, params: Params, slots: dict[str, Slots], valid: jax.Array | bool
@@ -118,13 +119,12 @@ class Gated(struct.PyTreeNode):
         if isinstance(causes, Weighted):
             return causes
         if self.units is not None and senders is not None:
-            judges = (
-                functools.partial(f, self.params)
-                for f in (self.networks.pairs, self.networks.walls)
+            kind, shape = type(self.networks), self.networks.shape
+            pairs, walls = (
+                functools.partial(_call, method, self.networks, self.params)
+                for method in (kind.pairs, kind.walls)
             )
-            causes = chains.follow(
-                next(judges), next(judges), self.networks.shape, batch, senders, causes, self.units
-            )
+            causes = chains.follow(pairs, walls, shape, batch, senders, causes, self.units)
         if self.contact is not None:
             near = passing_distance(batch) <= self.contact
             causes = causes._replace(valid=causes.valid.at[: len(near)].min(near))
@@ -134,6 +134,12 @@ class Gated(struct.PyTreeNode):
         """`[B]`, per number and up to a constant, of the forecast under a heavy-tailed error."""
         causes = self(batch)
         return -0.5 * jnp.log1p(jnp.square(causes.predict(causes.expected) - batch.change).mean(0))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _call[Result](method: Callable[..., Result], networks: Networks, *inputs: object) -> Result:
+    """Flax is slow to trace. This way, all programs with batches of one shape share a trace."""
+    return method(networks, *inputs)
 
 
 def passing_distance(batch: Batch) -> jax.Array:
