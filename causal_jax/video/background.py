@@ -22,8 +22,12 @@ _SHARE_OF_CONTRAST = 0.3  # Fainter differences are halos and trails of compress
 _SHARE_OF_FAINTEST = 0.4  # Low enough for that object to be distinct.
 _OFTEN = 0.25  # The share of frames in which a faint object must be seen alone.
 _DARKEST_SHADOW = 0.3
-_LEAST_SHADOW, _LEAST_CORE, _CASTING = 0.1, 0.2, 0.95
-_CLEARLY = 1.5
+_LONG_SHADOWS, _SHORT_SHADOWS = 0.1, 0.03  # Least shares of all that differs from the background.
+_LEAST_CORE = 0.2  # The share of a patch that is no shadow, if it holds an object.
+_CASTING = 0.95  # The share of all patches, by area, that must hold one.
+_CLEARLY = 1.5  # Times the edges in a frame, which those of a place that was left must exceed.
+# Of a lingering object: its size as a share of the frame's, the share of it that gives way at times,
+# and the share of moving pixels that have its colour.
 _LARGEST_OBJECT, _LEAST_BARED, _LEAST_ALIKE = 0.4, 0.1, 0.03
 _NOISELESS = 0.9  # The share of bytes that are the same in two frames.
 _NEAR = np.ones((5, 5), np.uint8)
@@ -259,18 +263,23 @@ def _without_resting(background: Background, pictures: Sequence[np.ndarray]) -> 
 def _with_shadows(background: Background, pictures: Sequence[np.ndarray]) -> Background:
     """A shadow darkens the background and keeps its hue, but so does a grey object on white.
 
-    Such patches count as shadows only if nearly all of them hang on something else.
+    Such patches count as shadows only if nearly all of them hang on something else. The blurred rim
+    of a dark object looks like a short shadow, but lies on all its sides.
     """
     shaded = dataclasses.replace(background, shadow=_DARKEST_SHADOW)
-    areas, cores, lights = [], [], []
+    areas, cores, lights, sides, far = [], [], [], [], 0
     for picture in pictures:
         mask, core = background.mask(picture), shaded.mask(picture)
         count, labels = cv2.connectedComponents(mask)
         areas.append(np.bincount(labels[mask > 0].astype(int), minlength=count)[1:])
         cores.append(np.bincount(labels[core > 0].astype(int), minlength=count)[1:])
-        lights.append(background.light(picture)[mask > cv2.dilate(core, _NEAR)])
-    area, core, light = map(np.concatenate, (areas, cores, lights))
-    casting = area[core > _LEAST_CORE * area].sum()
-    if len(light) <= _LEAST_SHADOW * area.sum() or casting < _CASTING * area.sum():
+        lights.append(background.light(picture)[shade := mask > core])
+        far += np.count_nonzero(mask > cv2.dilate(core, _NEAR))
+        x, y = (cv2.Sobel(core, cv2.CV_32F, *axis, ksize=5)[shade] for axis in ((1, 0), (0, 1)))
+        sides.append(x + 1j * y)
+    area, core, light, side = map(np.concatenate, (areas, cores, lights, sides))
+    are_long = far > _LONG_SHADOWS * area.sum()
+    are_short = len(light) > _SHORT_SHADOWS * area.sum() and abs(side.sum()) > abs(side).sum() / 3
+    if not (are_long or are_short) or area[core > _LEAST_CORE * area].sum() < _CASTING * area.sum():
         return background
     return dataclasses.replace(background, shadow=0.85 * float(np.quantile(light, 0.05)) / 255)

@@ -80,7 +80,9 @@ def _with_trails(footage: Footage, tracks: Path) -> Iterator[np.ndarray]:
             shown.setdefault(int(number), []).append(row)
     trails = collections.defaultdict[str, list[list[float]]](list)
     colours = collections.defaultdict[str, Colour](itertools.cycle(_COLOURS).__next__)
-    for frame in itertools.islice(footage, min(shown), max(shown) + 1):
+    first, last = min(shown), max(shown)
+    started = itertools.dropwhile(lambda frame: frame.number < first, footage)
+    for frame in itertools.takewhile(lambda frame: frame.number <= last, started):
         canvas = Canvas(footage, frame.read(), _PREVIEW_SIDE)
         for name, x, y, kind, *_ in shown.get(frame.number, []):
             trails[name].append([float(x), float(y)])

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import re
@@ -9,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 import av
@@ -33,7 +35,7 @@ type Lazy = tuple[float | None, Callable[[], np.ndarray]]
 
 
 class Frame(NamedTuple):
-    number: int
+    number: int  # From 0. It skips those that are missing from a folder of numbered images.
     time: float | None  # Seconds since the first frame.
     read: Callable[[], np.ndarray]  # Gives [H, W, 3]: RGB bytes, upright, at the working size.
 
@@ -45,12 +47,13 @@ class Footage:
       source: the file, folder or array.
       name: what to call it in a message.
       count: the number of frames. A video may show a few less than it stores.
+      missing: how many more frames the numbering of a folder's images leaves out.
       size: the width and height of an upright frame.
       shrink: how many of its pixels, along each axis, make one of a `Frame`.
     """
 
     def __init__(self, source: PathLike | np.ndarray) -> None:
-        self.source = source
+        self.source, images = source, list[Path]()
         self._read: Callable[[], Iterator[Lazy]]
         if isinstance(source, str | os.PathLike):
             path, self.name = Path(source), str(source)
@@ -77,6 +80,8 @@ class Footage:
             self.count = len(array)
             self._read = lambda: ((None, frame.view) for frame in array)
         require(self.count > 2, f"{self.name} has {self.count} frames, too few to show motion")
+        self._numbers = _number_images(images)
+        self.missing = self._numbers[-1] + 1 - self.count if self._numbers else 0
         first = next(self._read(), None)
         require(first, f"{self.name} is damaged: none of its frames can be decoded")
         assert first is not None
@@ -87,7 +92,8 @@ class Footage:
 
     def __iter__(self) -> Iterator[Frame]:
         start = None
-        for number, (time, pixels) in enumerate(self._read()):
+        numbers = self._numbers or itertools.count()
+        for number, (time, pixels) in zip(numbers, self._read(), strict=False):
             start = time if number == 0 else start
             since = None if time is None or start is None else time - start
             yield Frame(number, since, functools.partial(self._standardise, number, pixels))
@@ -190,6 +196,23 @@ def _natural_order(path: Path) -> list[str | int]:
     """Puts 2.png before 10.png."""
     parts = re.split(r"(\d+)", path.name.lower())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def _number_images(paths: list[Path]) -> list[int]:
+    """Each one's frame from 0, if the names differ only in a counter, and else nothing.
+
+    A counter may go up by any fixed step, and most of its values must be there.
+    """
+    names = [_natural_order(path) for path in paths]
+    varying = [parts for parts in itertools.zip_longest(*names) if len(set(parts)) > 1]
+    if len(varying) != 1:
+        return []
+    counter = [part for part in varying[0] if isinstance(part, int)]
+    steps = [later - earlier for earlier, later in itertools.pairwise(counter)]
+    if len(counter) < len(paths) or not all(steps) or median_low(steps) != math.gcd(*steps):
+        return []
+    step = min(steps)
+    return [(value - counter[0]) // step for value in counter]
 
 
 def _read_images(paths: list[Path]) -> Iterator[Lazy]:

@@ -1,5 +1,7 @@
 """From a recording to a tracker's table, in two passes over its frames."""
 
+import bisect
+import collections
 import csv
 import itertools
 import tempfile
@@ -26,7 +28,6 @@ from causal_jax.video.tracker import Tracker
 MAX_BLOBS = 2000  # In one frame.
 _MOST_COVERED = 0.6  # Of a frame. More is a flash, a cut or a knock, and no crowd.
 _MOST_SKIPPED = 0.2  # Of the frames.
-_JUMP = 1.1  # Times the usual blobs, or distance from the background. More may be a shake.
 _CUT_OFF = 0.95  # Of its usual area. With less, an object that is new or at the border is cut off.
 
 
@@ -37,6 +38,7 @@ class Tracked(NamedTuple):
       survey: what the first pass learned.
       rows: in the table.
       types: how many objects have each type.
+      missing: frames that the numbering of the images leaves out.
       skipped: frames in which too much differed from the background.
       dropped: frames whose reward or terminal flag has no row to be in.
     """
@@ -44,12 +46,15 @@ class Tracked(NamedTuple):
     survey: Survey
     rows: int
     types: dict[str, int]
+    missing: int
     skipped: int
     dropped: int
 
     def describe(self) -> list[str]:
         types = ", ".join(f"{count} {name}" for name, count in self.types.items())
-        lines = [f"Tracked {self.survey.length:,} frames. Objects by type: {types}."]
+        lines = [f"Tracked {self.survey.length - self.missing:,} frames. Objects by type: {types}."]
+        if self.missing:
+            lines.append(f"Images missing from the numbering, and left as gaps: {self.missing:,}.")
         if self.survey.background.shadow < 1:
             lines.append("Shadows were found, and left out.")
         if self.skipped:
@@ -104,13 +109,11 @@ def write_tracks(
         types = dict(zip(moved, assign_types(list(moved.values())), strict=True))
         spool.seek(0)
         rows, dropped = _write(path, csv.reader(spool), moved, types, found.is_uneven, steps)
-    names, counts = np.unique(list(types.values()), return_counts=True)
-    return Tracked(
-        found, rows, dict(zip(names.tolist(), counts.tolist(), strict=True)), skipped, dropped
-    )
+    counts = collections.Counter(sorted(types.values()))
+    return Tracked(found, rows, counts, footage.missing, skipped, dropped)
 
 
-def _segment(footage: Footage, background: Background) -> Iterator[tuple[Frame, np.ndarray]]:
+def _prepare_ahead(footage: Footage, background: Background) -> Iterator[tuple[Frame, np.ndarray]]:
     """Each frame with its prepared picture. A second core works one frame ahead."""
     items = ((frame, background.prepare(frame.read())) for frame in footage)
     with futures.ThreadPoolExecutor(1) as pool:
@@ -127,23 +130,22 @@ def _follow(
     names, shrink = itertools.count(), footage.shrink
     tracker, summaries, episode, skipped = Tracker(found.forms, names), dict[int, Summary](), 0, 0
     moved: dict[int, Summary] = {}
-    frames, empty = _segment(footage, found.background), camera.thumbnail(found.background.picture)
-    for frame, picture in tqdm(
-        frames, "Tracking", found.length, unit="frame", disable=not progress
-    ):
+    frames = _prepare_ahead(footage, found.background)
+    empty = camera.thumbnail(found.background.picture)
+    count, ends = found.length - footage.missing, sorted(steps.ends)
+    for frame, picture in tqdm(frames, "Tracking", count, unit="frame", disable=not progress):
+        if (ended := bisect.bisect_left(ends, frame.number)) > episode:
+            tracker, episode = Tracker(found.forms, names), ended
         blobs = found.background.find_blobs(picture)
         covered = sum(blob.area for blob in blobs) / picture[..., 0].size
         if len(blobs) > MAX_BLOBS or covered > _MOST_COVERED:
             blobs, skipped = [], skipped + 1
             crowded = f"{footage.name} shows over {MAX_BLOBS} objects at once, which is the limit"
             require(
-                skipped <= _MOST_SKIPPED * found.length,
+                skipped <= _MOST_SKIPPED * count,
                 UNSTEADY if covered > _MOST_COVERED else crowded,
             )
-        elif (
-            len(blobs) > _JUMP * found.usual_blobs
-            or found.background.distance(picture) > _JUMP * found.usual_distance
-        ):
+        elif found.is_unusual(picture, blobs):
             # A short shake can fall between the frames that the survey compares.
             distance = camera.shift(empty, camera.thumbnail(picture), 2)
             camera.require_still(distance, footage.name, frame.number)
@@ -157,11 +159,10 @@ def _follow(
             spool(
                 [frame.number, name, *place, frame.time, episode, blob.area if may_be_cut else ""]
             )
-        if frame.number in steps.ends or frame.number == found.length - 1:
-            tracker, episode = Tracker(found.forms, names), episode + 1
         for name in summaries.keys() - {track.name for track in tracker.tracks}:
             if (summary := summaries.pop(name)).has_moved:
                 moved[name] = summary
+    moved |= {name: summary for name, summary in summaries.items() if summary.has_moved}
     return dict(sorted(moved.items())), skipped
 
 

@@ -20,13 +20,13 @@ def film():
         )
         return np.asarray(mask.reduce(FINE))[..., None] / 255
 
-    def draw(points, radii=6, colours=(230, 90, 60), shadows=False):
+    def draw(points, radii=6, colours=(230, 90, 60), shadow=None):
         count, frames, rng = points.shape[1], [], np.random.default_rng(1)
         radii, colours = np.broadcast_to(radii, count), np.broadcast_to(colours, (count, 3))
         for centres in points:
             frame = floor
-            for point, radius in zip(centres, radii, strict=True) if shadows else ():
-                frame = frame * (1 - 0.5 * cover(point + np.array([5, 3]), radius))
+            for point, radius in zip(centres, radii, strict=True) if shadow else ():
+                frame = frame * (1 - 0.5 * cover(point + shadow, radius))
             for point, radius, colour in zip(centres, radii, colours, strict=True):
                 frame = frame + cover(point, radius) * (colour - frame)
             frames.append((frame + rng.normal(0, 2, frame.shape)).clip(0, 255).astype(np.uint8))

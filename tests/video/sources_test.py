@@ -46,6 +46,27 @@ def test_images_are_read_in_the_order_of_their_numbers(tmp_path, frames):
         read(tmp_path)
 
 
+@pytest.mark.parametrize("step", [1, 5])
+def test_missing_images_become_gaps_and_keep_their_actions(run, frames, collision, capsys, step):
+    kept = np.delete(np.arange(30), [5, 6, 22])
+    for i in kept:
+        Image.fromarray(frames[i]).save(f"cam2_{100 + step * i}.bmp")
+    np.save("actions.npy", np.arange(30.0))
+    assert run("track --video=. --out=tracks.csv") == 0
+    assert "left as gaps: 3." in capsys.readouterr().out
+    table = pd.read_csv("tracks.csv")
+    assert table["frame"].tolist() == table["action_0"].tolist() == kept.repeat(2).tolist()
+    np.testing.assert_allclose(table["y"], collision[kept, :, 1].ravel(), atol=0.4)
+    assert cj.load("tracks.csv").observed.sum() == 2 * 24
+
+
+@pytest.mark.parametrize("names", ["0 33 67 100", "1_8 1_9 2_0 2_1", "a b d e", "1 2 4 empty"])
+def test_names_that_are_no_counter_leave_no_gaps(tmp_path, frames, names):
+    for name, frame in zip(names.split(), frames, strict=False):
+        Image.fromarray(frame).save(tmp_path / f"{name}.bmp")
+    assert [frame.number for frame in Footage(tmp_path)] == [0, 1, 2, 3]
+
+
 def test_a_phone_s_video_is_turned_upright(tmp_path, encode, frames):
     # FFmpeg's rotation is the one that shows the stored frames upright, anticlockwise.
     path = encode(tmp_path / "phone.mov", np.rot90(frames[:4], -1, (1, 2)), rotation=90)

@@ -5,6 +5,7 @@ import pytest
 
 import causal_jax as cj
 from causal_jax.video import blobs, survey, touching
+from experiments import video_scenes
 
 TIME = np.arange(30)[:, None]
 
@@ -22,13 +23,17 @@ def line(start, velocity):
     return (start + TIME * np.array(velocity))[:, None]
 
 
-@pytest.mark.parametrize("look", ["light", "dark", "flicker", "shadows"])
+@pytest.mark.parametrize(
+    "look", ["light", "dark", "flicker", "shadows", "short shadows", "dark rim"]
+)
 def test_look_alikes_keep_their_names_and_places_through_a_touch(film, frames, collision, look):
     pictures = {
         "light": lambda: frames,
         "dark": lambda: 255 - frames,
         "flicker": lambda: (frames * (0.85 + 0.15 * np.sin(2 * TIME[..., None, None]))).astype("B"),
-        "shadows": lambda: film(collision, shadows=True),
+        "shadows": lambda: film(collision, shadow=(5, 3)),
+        "short shadows": lambda: film(collision, shadow=(2, 1)),
+        "dark rim": lambda: film(collision, colours=(20, 20, 120), shadow=(0, -3)),
     }[look]()
     data = cj.track(pictures)
     assert errors(data, collision).max() < 0.4
@@ -92,6 +97,20 @@ def test_a_moving_camera_and_a_still_scene_are_refused(film, frames, collision):
         cj.track(np.stack([np.roll(frame, t // 3, 1) for t, frame in enumerate(frames)]))
     with pytest.raises(cj.InputError, match="nothing moves"):
         cj.track(film(collision[[0] * 8]))
+
+
+@pytest.mark.parametrize("side", [48, 96])
+def test_noise_on_a_plain_background_is_no_moving_camera(side, tmp_path):
+    rng, time, grid = np.random.default_rng(0), np.arange(90)[:, None, None], np.indices([side] * 2)
+    paths = 2 * rng.random((3, 2)) + time * rng.normal(0, 0.02, (3, 2))
+    points = side * (0.15 + 0.7 * abs(paths % 2 - 1))
+    is_disc = np.linalg.norm(grid.T - points[:, :, None, None], axis=-1).min(1) < side / 16
+    pictures = np.where(is_disc[..., None], np.uint8([220] * 3), np.uint8(100))
+    video_scenes.encode(tmp_path / "clip.mp4", pictures, rng)
+    data = cj.track(tmp_path / "clip.mp4")
+    steps, objects = np.nonzero(data.presence[0])
+    apart = points[data.numbers(0)[steps].astype(int)] - data.states[0, steps, objects, None]
+    assert np.median(np.linalg.norm(apart, axis=-1).min(1)) < 0.3
 
 
 def test_a_shake_between_the_sampled_frames_is_refused_and_a_hand_is_not(frames, monkeypatch):
