@@ -26,8 +26,8 @@ _LONG_SHADOWS, _SHORT_SHADOWS = 0.1, 0.03  # Least shares of all that differs fr
 _LEAST_CORE = 0.2  # The share of a patch that is no shadow, if it holds an object.
 _CASTING = 0.95  # The share of all patches, by area, that must hold one.
 _CLEARLY = 1.5  # Times the edges in a frame, which those of a place that was left must exceed.
-# Of a lingering object: its size as a share of the frame's, the share of it that gives way at times,
-# and the share of moving pixels that have its colour.
+# Of a lingering object: its size beside the frame's, the share of it that gives way at times, and
+# the share of moving pixels that have its colour.
 _LARGEST_OBJECT, _LEAST_BARED, _LEAST_ALIKE = 0.4, 0.1, 0.03
 _NOISELESS = 0.9  # The share of bytes that are the same in two frames.
 _NEAR = np.ones((5, 5), np.uint8)
