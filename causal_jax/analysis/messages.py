@@ -100,9 +100,12 @@ def choose_horizon(model: Model, corpus: Corpus) -> Model:
 
     def sigmas(option: Model) -> float:
         found = concatenate(list(among_objects(option, corpus, masks, count)))
-        agreement = found.weight * (found.values.sum(1) * found.residual).sum(1)
-        sums = np.array([x.sum() for x in np.array_split(agreement, _STRETCHES)])
-        return float(sums.mean() / (sums.std() + 1e-12))
+        total = found.values.sum(1)
+        signal, noise = (
+            found.weight * (total * x).sum(1) for x in (found.residual, found.residual - total)
+        )
+        sums = [x.sum() for x in np.array_split(noise, _STRETCHES)]
+        return float(signal.sum() / (np.linalg.norm(sums) + 1e-12))
 
     return short if sigmas(short) > _NEARLY * sigmas(model) else model
 

@@ -21,7 +21,7 @@ from causal_jax.learn.folds import Fold, refit, split_folds
 from causal_jax.learn.run import Run
 from causal_jax.learn.table import concatenate
 from causal_jax.model.model import Model
-from causal_jax.model.smooth import Smooth
+from causal_jax.model.smooth import HORIZONS, Smooth
 from causal_jax.thesis.variants import choose_parts
 from causal_jax.training.devices import host_rng, over_seeds
 from causal_jax.training.log import Log
@@ -29,6 +29,8 @@ from causal_jax.training.log import Log
 LINKED = 0.05  # The q-value below which a pair counts as a link.
 _MOST_PAIRS = 20_000_000  # Each for one step.
 _BLOCK = 32  # Steps that count as one piece of evidence.
+# An influence in one step. No model is exact, so a long recording shows some trace of any pair.
+_NEGLIGIBLE = 0.01
 _DRAWS = 400
 _COLUMNS = ["cause", "effect", "influence", "low", "high", "q_value", "lag", "steps"]
 
@@ -171,7 +173,13 @@ def _tabulate(
     time = (file * (episode.max() + 1) + episode) * (step.max() // _BLOCK + 2) * _BLOCK + step
     blocks = np.unique(time // _BLOCK, return_inverse=True)[1]
     kinds = np.array(model.schema.type_names or ["all"], object)
-    objects, types = (pairs.estimate(found, ends, blocks) for ends in (found.ids, found.types))
+    ahead = (
+        np.dot(model.causes.scales.reported, HORIZONS) if isinstance(model.causes, Smooth) else 1
+    )
+    least = _NEGLIGIBLE * ahead**0.5
+    objects, types = (
+        pairs.estimate(found, ends, blocks, least) for ends in (found.ids, found.types)
+    )
     if model.schema.variables:
         objects = pairs.complete(objects, np.bincount(found.ids[:, 0], minlength=len(names)))
 

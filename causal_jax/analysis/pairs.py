@@ -36,11 +36,16 @@ class Estimates(NamedTuple):
     errors: sparse.csc_array  # [blocks, P], each block's share of the error in `influence`
 
 
-def estimate(messages: Messages, ends: np.ndarray, blocks: np.ndarray) -> Estimates:
-    """For the labels `ends [R, 1 + K]` of each receiver and its senders. `blocks` is `[R]`."""
+def estimate(
+    messages: Messages, ends: np.ndarray, blocks: np.ndarray, least: float = 0.0
+) -> Estimates:
+    """For the labels `ends [R, 1 + K]` of each receiver and its senders. `blocks` is `[R]`.
+
+    The p-value is of a root mean square influence of `least`, over the steps in which a pair met.
+    """
     order = np.lexsort((blocks, ends[:, 0]))
     groups = np.split(order, np.flatnonzero(np.diff(ends[order, 0])) + 1)
-    return _join(_regress(messages, ends, blocks, rows) for rows in groups)
+    return _join(_regress(messages, ends, blocks, least, rows) for rows in groups)
 
 
 def complete(found: Estimates, steps: np.ndarray) -> Estimates:
@@ -59,12 +64,14 @@ def _join(parts: Iterable[tuple]) -> Estimates:
     return Estimates._make([*map(np.concatenate, fields), sparse.hstack(errors, "csc")])
 
 
-def _regress(messages: Messages, ends: np.ndarray, blocks: np.ndarray, rows: np.ndarray) -> tuple:
+def _regress(
+    messages: Messages, ends: np.ndarray, blocks: np.ndarray, least: float, rows: np.ndarray
+) -> tuple:
     """The `Estimates` of one receiver, from its `rows`, which are in the order of their blocks."""
     row, slot = np.nonzero(ends[rows, 1:] != NOBODY)
     senders, sender = np.unique(ends[rows[row], 1 + slot], return_inverse=True)
     values, count = messages.values[rows[row], slot], len(senders)
-    lengths = np.linalg.norm(values, axis=-1)
+    lengths = np.linalg.norm(values.astype(float), axis=-1)
     tested = np.flatnonzero(np.bincount(sender, lengths, count))
     steps = np.bincount(np.unique(row * count + sender) % max(1, count), minlength=count)
     influence, p_value = np.zeros(count), np.ones(count)
@@ -78,7 +85,8 @@ def _regress(messages: Messages, ends: np.ndarray, blocks: np.ndarray, rows: np.
         x = np.concatenate([x.reshape(len(rows), len(tested), -1), messages.controls[rows]], 1)
         gain, shares, freedom = _fit(x, messages.residual[rows], messages.weight[rows], starts)
         gain, shares, freedom = (v[..., : len(tested)] for v in (gain, shares, freedom))
-        p_value[tested] = stats.t.sf(gain / (np.linalg.norm(shares, axis=0) + 1e-12), freedom)
+        excess = gain - least * np.sqrt(steps[tested] / np.bincount(sender, lengths**2)[tested])
+        p_value[tested] = stats.t.sf(excess / (np.linalg.norm(shares, axis=0) + 1e-12), freedom)
 
         sums = np.zeros(shares.shape)
         np.add.at(sums, (block[row[live]], column[live]), lengths[live] / len(rows))

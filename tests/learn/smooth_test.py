@@ -75,3 +75,10 @@ def test_an_influence_that_depends_on_who_is_who_gets_links_from_the_past():
     whole, early = model.predict(fresh), model.predict(fresh.episode(0, 50))
     np.testing.assert_array_equal(whole.links.argmax(-1), fresh.links)
     np.testing.assert_allclose(whole.edge_probs[:, :50], early.edge_probs, atol=1e-5)
+
+
+def test_the_network_of_a_platoon_is_a_chain_with_its_delay(model, platoon):
+    network = cj.find_network(model, platoon, KEY)
+    strongest = network.pairs.nlargest(4, "influence").astype({"cause": int, "effect": int})
+    assert (strongest.effect == strongest.cause + 1).all() and (strongest.q_value < 1e-3).all()
+    assert (abs(strongest.lag - 7) <= 2).all() and network.leaders.name[0] == "0"
