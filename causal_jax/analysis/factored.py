@@ -9,13 +9,14 @@ from causal_jax.analysis.verdict import SIGMAS, Verdict
 from causal_jax.learn.series import sparse, stepwise
 from causal_jax.learn.series.factored import NOTABLE, measure_slopes, standardised
 from causal_jax.learn.series.table import Table
+from causal_jax.learn.signals import Steps
 from causal_jax.model.factored import Factored
-from causal_jax.model.inputs import Regression
 from causal_jax.model.signals import Signals
+from causal_jax.training.layers import Array
 
 _CLEAR_SIGN = 0.5  # The mean slope, as a share of its mean size.
 _FORETOLD, _NEGLIGIBLE = 1.3, 1e-4  # Times what lags leave, and a share of a change's variance.
-_POOR = 0.5  # Of the rewards' variance. A network that leaves more has found no parents.
+_POOR = 0.5  # Of a signal's variance. A network that leaves more has found no parents.
 _SHOWN = 2000  # Rows.
 
 
@@ -86,33 +87,36 @@ def describe_links(
     ]
 
 
-def describe_signals(signals: Signals, table: Table, names: list[str]) -> list[dict[str, object]]:
-    """The parents of the reward and of termination: the sources without which they change."""
+def describe_signals(
+    signals: Signals, table: Table, unseen: Steps, names: list[str]
+) -> list[dict[str, object]]:
+    """The parents of the reward and of termination: the sources without which they change.
+
+    A network that fits noise changes too. So only one that foretells the `unseen` steps has any.
+    """
     some, owners = slice(None, None, 1 + len(table.train.step) // _SHOWN), signals.inputs.owners
     before, links = np.asarray(signals.inputs.from_slots(table.train.slots[some])), []
-    after = before.copy()
-    after[: table.count] += table.train.effects[some, : table.count].T
-
-    def value(network: Regression, x: np.ndarray) -> np.ndarray:
-        found = sparse.apply(network, x)[0]
-        return np.asarray(jax.nn.sigmoid(found) if network is signals.termination else found)
-
-    reward, held_out = signals.reward, table.held_out
-    if reward:
-        guess = sparse.apply(reward, signals.inputs.from_slots(held_out.slots))[0]
-        reward = reward if np.square(guess - held_out.effects[:, -1]).mean() < _POOR else None
-    heads = ("reward", reward, before), ("termination", signals.termination, after)
-    for effect, network, x in heads:
-        for source, name in enumerate(names if network else ()):
-            assert network is not None
-            mine, whole = (owners == source)[:, None], value(network, x)
-            moved = whole - value(network, np.where(mine, np.roll(x, x.shape[1] // 2, 1), x))
-            if moved.std() > NOTABLE * whole.std():
-                first = x[owners == source][0]
-                rise = moved * np.sign(first - np.roll(first, x.shape[1] // 2))
-                ordered = mine.sum() == 1
-                links.append(_link(name, effect, _signs(rise) * ordered))
+    x = np.stack([before, before])
+    x[1, : table.count] += table.train.effects[some, : table.count].T
+    others = np.roll(x, x.shape[2] // 2, 2)
+    value, truths = jax.jit(Signals.__call__), (unseen.rewards, unseen.ends)
+    guesses, wholes = value(signals, unseen.rows.T), value(signals, x)
+    for head, effect in enumerate(("reward", "termination")):
+        if not getattr(signals, effect) or not _foretells(guesses[head], truths[head]):
+            continue
+        for source, name in enumerate(names):
+            mine = owners == source
+            moved = np.asarray(
+                wholes[head] - value(signals, np.where(mine[:, None], others, x))[head]
+            )
+            if moved.std() > NOTABLE * wholes[head].std():
+                rise = moved * np.sign(x - others)[head, mine][0]
+                links.append(_link(name, effect, _signs(rise) * (mine.sum() == 1)))
     return links
+
+
+def _foretells(guess: Array, truth: np.ndarray) -> bool:
+    return bool(np.nanmean(np.square(guess - truth)) < _POOR * np.nanvar(1.0 * truth))
 
 
 def _signs(slopes: np.ndarray) -> np.ndarray:

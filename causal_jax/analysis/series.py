@@ -15,10 +15,10 @@ from causal_jax.data.trajectories import Trajectories
 from causal_jax.learn.run import Run
 from causal_jax.learn.series import parents, stepwise
 from causal_jax.learn.series.factored import fit_forecast, fit_joint, read_inputs
-from causal_jax.learn.series.graph import Graph, find_duplicates, find_graph
+from causal_jax.learn.series.graph import Graph, find_graph
 from causal_jax.learn.series.mechanisms import assemble, fit_mechanisms, forecast_errors
 from causal_jax.learn.series.table import Table, read_table
-from causal_jax.learn.signals import add_signals
+from causal_jax.learn.signals import add_signals, read_steps
 from causal_jax.model import predictions
 from causal_jax.model.factored import Factored
 from causal_jax.model.mechanisms import Mechanisms
@@ -54,14 +54,15 @@ def discover_series(run: Run) -> Finding:
     assert found is not None
     model = add_signals(run, found.model, read_inputs(run, table))
     if model.signals:
-        found.links.extend(factored.describe_signals(model.signals, table, names))
+        unseen = read_steps(run, found.model, model.signals, corpus.tests(_CHECKED_STATES))
+        found.links.extend(factored.describe_signals(model.signals, table, unseen, names))
     constant = np.isinf(table.sources.spread[: table.count])
     series = {
         "links": found.links,
         **found.details,
         "constant": [names[i] for i in np.flatnonzero(constant)],
         "untested": _find_scarce(table),
-        "duplicates": {names[copy]: names[first] for copy, first in find_duplicates(table).items()},
+        "duplicates": {names[copy]: names[first] for copy, first in table.duplicates.items()},
         "errors": dict(zip(names, found.errors.tolist(), strict=False)),
         "actions": names[table.count :],
     }

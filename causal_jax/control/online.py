@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from causal_jax.control.augmentation import Transitions, augment
-from causal_jax.control.interface import Dynamics, Reward
+from causal_jax.control.interface import Dynamics, Reward, require_reward
 from causal_jax.control.learned import Learned
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import Trajectories
@@ -68,12 +68,13 @@ def mix(
     """`batch` with up to a `share` of its rows replaced by new ones from `augment`. It is pure."""
     augment_key, key = jax.random.split(key)
     new, kept = augment(world, augment_key, batch, shuffle=shuffle)
+    if batch.reward is not None:
+        require_reward(new.reward)
     kept &= jax.random.uniform(key, kept.shape) < share
 
     def choose(old: jax.Array | None, proposed: jax.Array | None) -> jax.Array | None:
         if old is None:
             return None
-        require(proposed is not None, "there is no reward: learn one, or pass reward=")
         return jnp.where(kept, jnp.asarray(proposed).T, old.T).T.astype(old.dtype)
 
     return Transitions(*map(choose, batch, new))

@@ -1,6 +1,7 @@
 """Fits what else a step brings, given the model's forecast: termination, and a reward of series."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,17 +21,21 @@ _MOST_OBJECTS, _LEAST_ROWS, _LEAST_ENDINGS = 400_000, 100, 5
 _SHARE = 0.8  # Of the run's updates.
 
 
+class Steps(NamedTuple):
+    """R steps, `[R, ...]` each."""
+
+    rows: np.ndarray  # What a network reads of them.
+    rewards: np.ndarray  # NaN if there is none.
+    ends: np.ndarray
+
+
 def add_signals(run: Run, model: Model, inputs: Inputs) -> Model:
     """For series. A model that has a reward already keeps it."""
-    signals, unit = Signals(inputs, None, None, 0.0, 0.0), model.schema.unit
+    signals = Signals(inputs, None, None, 0.0, 0.0)
     wants_reward = not model.has_rewards and all(x.rewards is not None for x in run.corpus.files)
     if not wants_reward and not _has_endings(run):
         return model
-
-    def describe(scenes: Scenes, step: Step) -> np.ndarray:
-        return np.asarray(signals.read(scenes.window, unit, (step.change / unit)[..., 0])).T
-
-    rows, rewards, ends = _tabulate(run, model, describe)
+    rows, rewards, ends = read_steps(run, model, signals, run.corpus.train)
     owners, known = inputs.owners, np.isfinite(rewards)
     if wants_reward and known.any():
         centre, spread = float(rewards[known].mean()), float(rewards[known].std())
@@ -47,6 +52,16 @@ def add_signals(run: Run, model: Model, inputs: Inputs) -> Model:
     return model.replace(signals=signals)
 
 
+def read_steps(run: Run, model: Model, signals: Signals, masks: Iterable[np.ndarray]) -> Steps:
+    """Those in `masks [E, T]` for each file, with the `signals`' inputs as rows `[R, X, 2]`."""
+    unit = model.schema.unit
+
+    def describe(scenes: Scenes, step: Step) -> np.ndarray:
+        return np.asarray(signals.read(scenes.window, unit, (step.change / unit)[..., 0])).T
+
+    return _tabulate(run, model, masks, describe)
+
+
 def add_termination(run: Run, model: Model) -> Model:
     """For objects."""
     if not _has_endings(run):
@@ -61,7 +76,7 @@ def add_termination(run: Run, model: Model) -> Model:
         return np.pad(found, [(0, 0), (0, max(0, widest - present.shape[1])), (0, 0)])
 
     widest = max(model.schema.crowd(data) for data in run.corpus.files)
-    rows, _, ends = _tabulate(run, model, describe)
+    rows, _, ends = _tabulate(run, model, run.corpus.train, describe)
     if not _shows_endings(ends):
         return model
     found = fit_to_objects(run, rows[..., :-1], rows[..., -1] > 0, ends, binary=True)
@@ -77,25 +92,26 @@ def _shows_endings(ends: np.ndarray) -> bool:
 
 
 def _tabulate(
-    run: Run, model: Model, describe: Callable[[Scenes, Step], np.ndarray]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For R training steps: their descriptions, their rewards or NaN, and which of them ended."""
+    run: Run,
+    model: Model,
+    masks: Iterable[np.ndarray],
+    describe: Callable[[Scenes, Step], np.ndarray],
+) -> Steps:
     corpus, parts = run.corpus, []
     share = min(1, _MOST_OBJECTS / corpus.objects)
-    for file, train in enumerate(corpus.train):
+    for file, mask in enumerate(masks):
         data = corpus.cleaned(file)
-        frames = (train | _last_steps(data, train)) & (run.rng.random(train.shape) < share)
+        frames = (mask | _last_steps(data, mask)) & (run.rng.random(mask.shape) < share)
         for scenes, step in predictions.steps(model, data, frames):
             at = scenes.episode, scenes.step
             rewards = np.nan + scenes.step if data.rewards is None else data.rewards[at]
             ends = scenes.step < 0 if data.terminals is None else data.terminals[at]
             parts.append((describe(scenes, step), rewards, ends))
-    rows, rewards, ends = map(np.concatenate, zip(*parts, strict=True))
-    return rows, rewards, ends
+    return Steps(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _last_steps(data: Trajectories, train: np.ndarray) -> np.ndarray:
-    """`[E, T]`, the terminal steps of training whose next state was not kept, as in D4RL."""
+def _last_steps(data: Trajectories, mask: np.ndarray) -> np.ndarray:
+    """`[E, T]`, the terminal steps that follow `mask` and whose outcome is not kept, as in D4RL."""
     if data.terminals is None:
-        return np.zeros_like(train)
-    return np.asarray(data.terminals & ~data.live & np.pad(train, [(0, 0), (1, 0)])[:, :-1])
+        return np.zeros_like(mask)
+    return np.asarray(data.terminals & ~data.live & np.pad(mask, [(0, 0), (1, 0)])[:, :-1])

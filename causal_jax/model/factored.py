@@ -16,7 +16,7 @@ from flax import struct
 
 from causal_jax.model.causes import MAX_LOGIT, Weighted
 from causal_jax.model.inputs import Glu, Inputs, Regression
-from causal_jax.model.mechanisms import as_rows, find_listed, sender_rows
+from causal_jax.model.mechanisms import batch_last, find_listed, sender_rows
 from causal_jax.model.schema import Window
 from causal_jax.training.layers import Array
 
@@ -81,14 +81,14 @@ class Factored(struct.PyTreeNode):
             change = self.forecast(x, gates.transpose(1, 2, 0)).T
             return (self.centre + self.scale * change).reshape(1, -1)
 
-        usable = as_rows(jnp.dstack([valid, present]))
+        usable = batch_last(jnp.dstack([valid, present]))
         causes = Weighted(
-            logits=as_rows(logits),
+            logits=batch_last(logits),
             valid=usable,
-            expected=usable & (as_rows(logits) >= 0),
+            expected=usable & (batch_last(logits) >= 0),
             predict=predict,
-            influence=as_rows(jnp.pad(moves[:, effects, senders], [(0, 0), (0, 0), (0, 1)])),
-            action_influence=as_rows(moves[..., count:]),
+            influence=batch_last(jnp.pad(moves[:, effects, senders], [(0, 0), (0, 0), (0, 1)])),
+            action_influence=batch_last(moves[..., count:]),
         )
         return sender_rows(senders, valid), causes
 

@@ -141,15 +141,15 @@ class Mechanisms(struct.PyTreeNode):
             spread = self.sources.spread[:count]
             return (change * jnp.where(jnp.isinf(spread), 0, spread)).reshape(1, -1)
 
-        usable = as_rows(jnp.concatenate([valid, present[..., None]], -1))
+        usable = batch_last(jnp.concatenate([valid, present[..., None]], -1))
         causes = Weighted(
-            logits=as_rows(logits),
+            logits=batch_last(logits),
             valid=usable,
-            expected=usable & (as_rows(logits) >= 0),
+            expected=usable & (batch_last(logits) >= 0),
             predict=predict,
-            influence=as_rows(jax.nn.sigmoid(logits) * jnp.pad(sizes, [(0, 0), (0, 0), (0, 1)])),
-            later_logits=as_rows(later),
-            action_influence=as_rows(moves[..., parents:]) if self.actions else None,
+            influence=batch_last(jax.nn.sigmoid(logits) * jnp.pad(sizes, [(0, 0), (0, 0), (0, 1)])),
+            later_logits=batch_last(later),
+            action_influence=batch_last(moves[..., parents:]) if self.actions else None,
             reward=self.rewards[0] + self.rewards[1] * whole[:, -1] if self.has_reward else None,
         )
         return sender_rows(senders, valid), causes
@@ -189,7 +189,7 @@ def find_listed(senders: Array, size: int, near: Array | None, blocked: Array | 
     return jnp.ones((size, *senders.shape), bool)
 
 
-def as_rows(x: Array) -> jax.Array:
+def batch_last(x: Array) -> jax.Array:
     """From `[B, N, K]` to `[K, B N]`."""
     return jnp.reshape(x, (x.shape[0] * x.shape[1], x.shape[2])).T
 
@@ -197,7 +197,7 @@ def as_rows(x: Array) -> jax.Array:
 def sender_rows(senders: Array, valid: Array) -> jax.Array:
     """`[K, B N]`: the `senders [N, K]` as rows where they are `valid [B, N, K]`."""
     first = (np.arange(len(valid)) * len(senders))[:, None, None]
-    return as_rows(jnp.where(valid, first + senders, NOBODY))
+    return batch_last(jnp.where(valid, first + senders, NOBODY))
 
 
 def networks(params: Params, x: Array, width: int) -> jax.Array:

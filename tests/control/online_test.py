@@ -59,6 +59,12 @@ def test_mixing_leaves_a_batch_alone_where_nothing_is_shown_to_be_independent(pu
         np.testing.assert_equal(jax.device_get(control.mix(world, KEY, real)), real)
 
 
+def test_mixing_a_batch_with_rewards_needs_a_reward(pusher_model, pusher):
+    world = control.Learned(pusher_model.replace(reward_model=None), pusher)
+    with pytest.raises(cj.InputError, match="there is no reward"):
+        jax.eval_shape(lambda x: control.mix(world, KEY, x), control.transitions(world, pusher))
+
+
 def test_the_explorer_meets_others_more_often_than_chance(pusher_model, pusher):
     planner = control.explorer(control.Learned(pusher_model, pusher), samples=12)
     true = control.Simulated(envs.Pusher())

@@ -8,10 +8,13 @@ from gymnasium.utils.env_checker import check_env
 
 import causal_jax as cj
 from causal_jax import control
+from causal_jax.analysis.factored import describe_signals
 from causal_jax.analysis.independence import find_groups
 from causal_jax.cli.main import main
 from causal_jax.control.gym import ModelEnv
+from causal_jax.learn.series.factored import always_holds
 from causal_jax.learn.series.table import read_table, series_schema
+from causal_jax.learn.signals import Steps
 
 pytestmark = pytest.mark.xdist_group("factored")
 KEY, NAMES = jax.random.key(0), ("height", "speed", "dial", "other")
@@ -78,6 +81,36 @@ def test_reward_and_termination_have_parents(model, fresh):
     assert abs(found.rewards - fresh.rewards)[fresh.live].mean() < 0.01
     said, true = (found.terminals > 0.5)[fresh.live], fresh.terminals[fresh.live]
     assert (said != true).sum() <= 0.2 * true.sum()
+
+
+def test_a_signal_that_fails_on_unseen_steps_has_no_parents(model, fresh):
+    table = read_table(model.schema, [fresh], [fresh.live], [fresh.live])
+    rows = np.float32(np.random.default_rng(0).normal(size=(500, 7, 2)))
+    rewards, chances = map(np.asarray, model.signals(rows.T))
+
+    def effects(ends):
+        found = describe_signals(model.signals, table, Steps(rows, rewards, ends), [*NAMES, "push"])
+        return {x["effect"] for x in found}
+
+    assert effects(chances > 0.5) == {"reward", "termination"}
+    assert effects(chances[::-1] > 0.5) == {"reward"}
+
+
+def test_endings_that_come_by_chance_have_no_parents_and_a_steady_probability():
+    rng = np.random.default_rng(0)
+    ends = (np.arange(6) == 5) & (rng.random((150, 1)) < 0.5)
+    data = cj.Trajectories(rng.normal(size=(150, 7, 4)), terminals=ends)
+    model = cj.discover(data, KEY, cj.DiscoverConfig(updates=1000, width=24, max_lag=1))
+    assert "termination" not in {x["effect"] for x in model.report["series"]["links"]}
+    np.testing.assert_allclose(model.predict(data).terminals, 0.5 / 6, atol=0.03)
+
+
+def test_a_slope_that_passes_through_zero_keeps_its_edge_and_one_that_rests_there_does_not():
+    x = np.linspace(0, 2 * np.pi, 1000)
+    wave, floor, faint = 2.5 * abs(np.cos(x)), 2.5 * (x > 1.6), 1.2 * abs(np.cos(x))
+    sizes = np.stack([wave, floor, faint], 1)[:, None].repeat(2, 1)
+    found = always_holds(sizes, np.array([[0.01], [0.3]]))
+    assert found.tolist() == [[True, False, False], [False] * 3]
 
 
 def test_the_forecast_is_constant_in_non_parents_and_is_stored(model, fresh, tmp_path):

@@ -6,7 +6,6 @@ import numpy as np
 
 from causal_jax.learn.run import Run
 from causal_jax.learn.series import sparse, stepwise
-from causal_jax.learn.series.graph import find_duplicates
 from causal_jax.learn.series.table import Table
 from causal_jax.model.factored import Factored
 from causal_jax.model.inputs import Inputs
@@ -19,10 +18,8 @@ from causal_jax.training.regression import minimise
 MAX_SOURCES, _MOST_CHOICES = 128, 64
 NOTABLE = 0.1  # The slope of an edge, in deviations of the change for one of the source.
 _LEAST_SLOPE, _ABOVE_ERROR = 0.04, 15  # Where the network is precise, less than `NOTABLE` counts.
-_STEADY, _MOSTLY = (
-    0.7,
-    0.1,
-)  # An edge always holds if few steps fall below so much of its threshold.
+_STEADY, _FEW = 0.7, 0.1  # Of an edge's threshold, and a share of the steps.
+_MOST, _PILED = 0.6, 0.7  # Shares of the steps, and of those in which an edge is off.
 _RARE, _COMMON = 0.002, 0.03  # The share of steps that an edge must be on in: with a test, or none.
 _NOISY, _SIGMAS = 0.05, 3.0  # The former is a share of the variance that the network leaves.
 _LEAST_ROWS, _SHARE = 1000, 2.0  # The latter is of the run's updates.
@@ -76,7 +73,7 @@ def fit_joint(run: Run, table: Table) -> Factored | None:
         width=run.config.width if count <= 16 else run.config.width // 2,
     )
     thresholds = _choose_thresholds(causes, x[:, checks], y[:, checks])
-    for copy, first in find_duplicates(table).items():
+    for copy, first in table.duplicates.items():
         thresholds[[copy, first], [first, copy]] = np.inf
     return causes.replace(thresholds=thresholds)
 
@@ -113,9 +110,9 @@ def _slopes(causes: Factored, x: jax.Array) -> jax.Array:
 
 def _choose_thresholds(causes: Factored, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     slopes, errors = measure_slopes(causes, x), y - np.asarray(sparse.apply(causes.joint, x))
-    size = abs(slopes)
-    least = np.clip(_ABOVE_ERROR * errors.std(1, keepdims=True), _LEAST_SLOPE, NOTABLE)
-    thresholds = np.where(np.quantile(size, _MOSTLY, 0) > _STEADY * least, 0, least)
+    size, deviation = abs(slopes), errors.std(1, keepdims=True)
+    least = np.clip(_ABOVE_ERROR * deviation, _LEAST_SLOPE, NOTABLE)
+    thresholds = np.where(always_holds(size / least, deviation), 0, least)
     share = (size > thresholds).mean(0)
 
     # A network that fits noise has slopes too. A real one helps on rows that it has not seen.
@@ -131,6 +128,18 @@ def _choose_thresholds(causes: Factored, x: np.ndarray, y: np.ndarray) -> np.nda
     allowed = (share > _RARE) & (helps | plain)
     allowed[np.diag_indices(len(y))] = False
     return np.where(allowed, thresholds, np.inf).astype(np.float32)
+
+
+def always_holds(sizes: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """`[N, S]`, from slopes over their thresholds `[R, N, S]` and each error's `deviation [N, 1]`.
+
+    A slope that only passes through zero, as a sine's does at its peak, leaves the cause's value
+    as needed as ever. Where a cause really lets go, its slopes pile up at zero instead. Only a
+    precise network shows the difference.
+    """
+    off = (sizes <= 1).mean(0)
+    passes = (off < 1 - _MOST) & ((sizes < 0.5).mean(0) < _PILED * off) & (deviation < NOTABLE / 2)
+    return np.asarray(passes | (np.quantile(sizes, _FEW, 0) > _STEADY))
 
 
 def fit_forecast(run: Run, table: Table, causes: Factored) -> Factored:

@@ -12,7 +12,6 @@ from causal_jax.learn.series.parents import Regression, Term
 from causal_jax.learn.series.table import Table
 from causal_jax.model.mechanisms import curves
 
-_COPY = 1 - 1e-6  # The correlation between a series and its duplicate.
 _TIED, _ASYMMETRIC = 3.0, 5.0  # Standard errors.
 _PARTNERS = 4  # Series of the same step, beside which an effect's lagged links are tested again.
 _MOST_UNCONFIRMED, _LEAST_DIRECTION = 0.49, 0.1
@@ -56,7 +55,7 @@ class Graph:
 
 def find_graph(table: Table) -> Graph:
     train, count, threshold = table.train, table.count, parents.threshold(table)
-    duplicates = find_duplicates(table)
+    duplicates = table.duplicates
     usable = np.isfinite(table.sources.spread)
     usable[list(duplicates)] = False
     changes = train.effects[:, :count] * usable[:count]
@@ -122,18 +121,6 @@ def find_graph(table: Table) -> Graph:
         seasons=[2 * np.pi / frequency for frequency in seasons],
         clocked=bool((squares[0] < chance * squares[1]).any()),
     )
-
-
-def find_duplicates(table: Table) -> dict[int, int]:
-    """A copy may have other units and other gaps."""
-    known = table.train.known[:, : table.count].astype(float)
-    alike = np.ones((table.count, table.count), bool)
-    for x in (table.latest(table.train) * known, table.train.effects[:, : table.count]):
-        shared, sums = np.maximum(known.T @ known, 1), x.T @ known
-        spread = np.square(x).T @ known - sums**2 / shared
-        alike &= (x.T @ x - sums * sums.T / shared) ** 2 > _COPY * spread * spread.T + 1e-6
-    alike = np.triu(alike & (shared > 10), 1)
-    return {int(i): int(alike[:, i].argmax()) for i in np.flatnonzero(alike.any(0))}
 
 
 def _lagged(table: Table, errors: np.ndarray) -> np.ndarray:

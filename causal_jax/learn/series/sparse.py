@@ -16,7 +16,7 @@ from causal_jax.training.regression import minimise
 RATE, BATCH = 1e-2, 256
 _BLOCKS, _CHECKED = 48, 8  # Of the rows. One block in so many is kept for choices.
 _MOST_PASSES = 400
-_TRIAL = 0.6  # Of the run's updates.
+_TRIAL, _CONSTANT = 0.6, 0.2  # Of the run's updates.
 _PRICE, _KNEE, _NUDGE = 0.03, 0.1, 0.1  # Of a source, which flattens beyond a slope of the knee.
 _IDLE = 0.03  # A slope.
 _TOLERATED = 1.5  # Times an output's error.
@@ -45,7 +45,7 @@ def fit_sparse(
 
     A source that merely repeats others would take part of their slopes. So a trial puts a price on
     each source among the `owners [X]`, and those that it drops stay out if they are `spare [X]`
-    and no output misses them.
+    and no output misses them. All stay out if the fit is no better than a constant.
     """
     checks, sources = checked_rows(x.shape[1]), np.eye(owners.max() + 1, dtype=np.float32)[owners]
     limits = np.stack([x.min(1), x.max(1)])[..., None]
@@ -83,7 +83,10 @@ def fit_sparse(
     if not needed.all():
         fewer, full = (errors(fit(shown, _TRIAL)) for shown in (needed, everything))
         needed |= (fewer > _TOLERATED * full + _NEGLIGIBLE[binary]).any()
-    return fit(needed, share)
+    model, constant = fit(needed, share), np.square(y[:, checks].T - y.mean(1)).mean(0)
+    # The checked rows may hold none of a rare event, and a constant is then hard to beat.
+    helps = errors(model) < np.maximum(constant / (y.var(1) if binary else 1), 1)
+    return model if helps.any() else fit(~everything, _CONSTANT)
 
 
 @jax.jit

@@ -1,6 +1,7 @@
 """Series as a table with a row per step: every slot, and what followed."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ NO_WALLS = np.zeros((2, 0), np.float32)
 _MOST_ROWS, _MOST_SLOTS = 30_000, 24_000_000
 _MOST_WILD, _DISTINCT_FOR_EACH = 3, 8  # Distinct values at each end of a series, and in all.
 _BLOCK = 1000  # Steps that stay together when there are too many.
+_COPY = 1 - 1e-6  # The correlation between a series and its duplicate.
 
 
 class Rows(NamedTuple):
@@ -64,6 +66,18 @@ class Table:
         """Of each slot, from 1 for the last frame."""
         lags = np.arange(self.schema.window).repeat(self.count)
         return 1 + np.append(np.zeros(self.actions, int), lags)
+
+    @functools.cached_property
+    def duplicates(self) -> dict[int, int]:
+        """From each copy to the first of its series. A copy may have other units and other gaps."""
+        known = self.train.known[:, : self.count].astype(float)
+        alike = np.ones((self.count, self.count), bool)
+        for x in (self.latest(self.train) * known, self.train.effects[:, : self.count]):
+            shared, sums = np.maximum(known.T @ known, 1), x.T @ known
+            spread = np.square(x).T @ known - sums**2 / shared
+            alike &= (x.T @ x - sums * sums.T / shared) ** 2 > _COPY * spread * spread.T + 1e-6
+        alike = np.triu(alike & (shared > 10), 1)
+        return {int(i): int(alike[:, i].argmax()) for i in np.flatnonzero(alike.any(0))}
 
     def latest(self, rows: Rows) -> np.ndarray:
         """`[R, N]`, the slots of lag 1."""
