@@ -1,57 +1,81 @@
-"""Simulation, training and prediction on whichever device JAX finds, with pymunk beside them.
+"""Simulation, training and prediction on whichever device JAX finds, with peers beside them.
 
-python -m experiments.device
+python -m experiments.device [--release=DIR]
+
+The peers are pymunk and, given its checkout, an earlier release, which runs first.
 """
 
-import statistics
-from collections.abc import Callable
+import json
+import os
+import subprocess
+import sys
+from functools import partial
 
 import jax
-from absl import app
+from absl import app, flags
 
 import causal_jax as cj
 from causal_jax import control, envs
 from causal_jax.training.devices import count_cores, tile_size
-from experiments import processes, pymunk_gas, runs
+from experiments import pymunk_gas, runs, speed_public
+from experiments.speed_public import CROWD, STEPS, Timing, time_calls
 
-_STEPS, _REPEATS = 200, 3
-
-
-def time_calls(call: Callable[[], object]) -> tuple[float, float]:
-    """Seconds for the first call, and the median of the later ones."""
-    first, *later = (processes.seconds(call) for _ in range(1 + _REPEATS))
-    return first, statistics.median(later)
+_RELEASE = flags.DEFINE_string("release", None, "A checkout of another release, to time as well.")
 
 
-def main(_: list[str]) -> None:
-    gas, keys = cj.HardSpheres(), jax.random.split(jax.random.key(0), 4)
-    print(f"{jax.devices()[0].device_kind}, {count_cores()} CPU cores, jax {jax.__version__}\n")
-    data = cj.simulate(gas, keys[0], 256, _STEPS)
-    models = [cj.discover(data, key) for key in keys[1:]]
-    scores = ([x.report[name] for name in ("seconds", "f1", "velocity_mse_ratio")] for x in models)
-    print(runs.table(["Seconds of `discover`", "F1", "Velocity MSE"], scores), end="\n\n")
+def time_release(folder: str) -> dict[str, Timing]:
+    # -P keeps the script's own folder off the path.
+    command = [sys.executable, "-P", speed_public.__file__]
+    path = os.pathsep.join([folder, *filter(None, [os.environ.get("PYTHONPATH")])])
+    printed = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": path})
+    return {name: Timing(*values) for name, values in json.loads(printed).items()}
 
+
+def time_on_device(model: cj.Model) -> dict[str, Timing]:
+    """The calls whose results stay on the device."""
+    gas, key = cj.HardSpheres(), jax.random.key(1)
     many, some = tile_size(512, 64), tile_size(64, 16)
-    model, fresh = models[0], cj.simulate(gas, keys[1], some, _STEPS)
+    fresh = cj.simulate(gas, key, some, STEPS)
     world, states = control.Learned(model, fresh), jax.device_put(fresh.states[:, :-1])
 
     @jax.jit
-    def predict(states: jax.Array) -> object:
-        return world.advance(keys[0], world.open(states.reshape(-1, *states.shape[2:])), None)
+    def advance(states: jax.Array) -> object:
+        return world.advance(key, world.open(states.reshape(-1, *states.shape[2:])), None)
 
-    cases: dict[str, tuple[int, Callable[[], object]]] = {
-        "`simulate_on_device`": (many, lambda: envs.simulate_on_device(gas, keys[0], many, _STEPS)),
-        "`simulate`": (8 * some, lambda: cj.simulate(gas, keys[0], 8 * some, _STEPS)),
-        "pymunk, on one core": (64, lambda: pymunk_gas.record(gas, keys[0], 64, _STEPS, False)),
-        "g and f on the device": (some, lambda: predict(states)),
-        "`model.predict`": (some, lambda: model.predict(fresh)),
-        "`model.edges`": (some, lambda: list(model.edges(fresh))),
+    simulate = partial(envs.simulate_on_device, gas, key, many, STEPS)
+    return {
+        "`simulate_on_device`": time_calls(many * STEPS, simulate),
+        "g and f on the device": time_calls(some * STEPS, partial(advance, states)),
     }
-    rows = []
-    for name, (episodes, call) in cases.items():
-        (first, later), frames = time_calls(call), episodes * _STEPS
-        rows.append([name, f"{frames:,}", f"{frames / later:,.0f}", f"{first:.1f} s"])
-    print(runs.table(["Call", "Frames", "Frames a second", "First call"], rows))
+
+
+def time_pymunk(discs: int, episodes: int, steps: int) -> Timing:
+    job = cj.HardSpheres(discs), jax.random.key(0), episodes, steps
+    return time_calls(episodes * steps, partial(pymunk_gas.record, *job, truth=False))
+
+
+def main(_: list[str]) -> None:
+    if _RELEASE.value and not os.path.isdir(os.path.join(_RELEASE.value, "causal_jax")):
+        raise app.UsageError(f"{_RELEASE.value} is not a checkout of causal_jax")
+    # Before this process takes the device's memory.
+    theirs = time_release(_RELEASE.value) if _RELEASE.value else {}
+    print(f"{jax.devices()[0].device_kind}, {count_cores()} CPU cores, jax {jax.__version__}\n")
+    models, ours = speed_public.measure()
+    scores = ([x.report[name] for name in ("seconds", "f1", "velocity_mse_ratio")] for x in models)
+    print(runs.table(["Seconds of `discover`", "F1", "Velocity MSE"], scores), end="\n\n")
+
+    ours |= time_on_device(models[0])
+    ours["pymunk, on one core"] = time_pymunk(15, 64, STEPS)
+    ours["pymunk, 10,000 discs"] = time_pymunk(CROWD, 1, 100)
+
+    def cells(timing: Timing) -> list[str]:
+        return [f"{timing.frames / timing.later:,.0f}", f"{timing.first:.1f} s"]
+
+    header, rows = ["Call", "Frames", "Frames a second", "First call"], []
+    for name, timing in ours.items():
+        beside = cells(theirs[name]) if name in theirs else [""] * 2 * bool(theirs)
+        rows.append([name, f"{timing.frames:,}", *cells(timing), *beside])
+    print(runs.table(header + ["The other release", "Its first call"] * bool(theirs), rows))
 
 
 if __name__ == "__main__":
