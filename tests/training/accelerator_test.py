@@ -6,7 +6,7 @@ import pytest
 
 import causal_jax as cj
 from causal_jax import control
-from causal_jax.learn.gated import Loss, apart
+from causal_jax.learn.gated import Learner, Loss, apart
 from causal_jax.learn.objectives import Update
 from causal_jax.learn.table import Table, read_sample
 from causal_jax.training import loop
@@ -71,9 +71,11 @@ def test_a_planning_step_needs_no_copy(pusher_model, pusher):
 
 
 @pytest.mark.xdist_group("gas_model")
-def test_a_second_run_on_data_of_the_same_shape_compiles_nothing(fresh_gas, caplog):
+def test_a_second_run_with_a_model_of_the_same_shape_compiles_nothing(fresh_gas, caplog):
     config = cj.DiscoverConfig(updates=200, candidates=4)
-    cj.discover(fresh_gas, KEY, config)
+    parts = cj.Parts(learner=Learner(selects=False))  # Or chance could choose another shape.
+    cj.discover(fresh_gas, KEY, config, parts=parts)
+    other = fresh_gas.replace(states=2 * fresh_gas.states, bounds=2 * fresh_gas.bounds)
     with jax.log_compiles():
-        cj.discover(fresh_gas.replace(states=fresh_gas.states[::-1]), jax.random.key(1), config)
+        cj.discover(other, jax.random.key(1), config, parts=parts)
     assert not [x[:80] for x in caplog.messages if x.startswith("Compiling")]
