@@ -19,7 +19,8 @@ from causal_jax.data.trajectories import NOBODY
 _RIDGE = 1e-4  # On regressors of unit length.
 _WILD = 4.0  # Root mean squares, beyond which an error counts for less.
 _MISSABLE = 5.0  # Standard errors, below which a model may have learned no message for a pair.
-_LONGEST_LAG, _CLEAR_LAG = 32, 3.5  # Steps, and standard errors.
+_LONGEST_LAG, _CLEAR_LAG = 32, 4.0  # Steps, and standard errors.
+_FADINGS, _AS_WELL = np.array([0, 0.5, 0.75, 0.87, 0.93]), 3.0  # The latter is a chi-square.
 _TIMED = 1_000_000  # Messages.
 
 
@@ -136,7 +137,7 @@ def _fit(
 def find_lags(
     messages: Messages, ends: np.ndarray, time: np.ndarray, pairs: np.ndarray
 ) -> np.ndarray:
-    """The steps after which a surprise in a cause's motion shows most in its effect's, or NaN.
+    """The steps after which a surprise in a cause's motion first shows in its effect's, or NaN.
 
     Args:
       messages: R rows.
@@ -167,5 +168,20 @@ def find_lags(
         sender = previous[sender]
         products = np.einsum("rp,rp->r", surprises[sender, 1], response)
         total, squares = (np.bincount(pair, v, len(pairs)) for v in (products, products**2))
-        sigmas.append(abs(total) / np.sqrt(squares + 1e-12))
-    return np.where(np.max(sigmas, 0) > _CLEAR_LAG, 1.0 + np.argmax(sigmas, 0), np.nan)
+        sigmas.append(total / np.sqrt(squares + 1e-12))
+    return _find_onsets(np.array(sigmas))
+
+
+def _find_onsets(response: np.ndarray) -> np.ndarray:
+    """The first lag that fits a `response [L, P]` of unit noise about as well as any, or NaN.
+
+    Its peak would mislead. A response to a velocity jumps and then fades, but one to a position
+    builds up for as long as the sender drifts.
+    """
+    since = np.arange(len(response)) - np.arange(len(response))[:, None]
+    jumps = (since >= 0) * _FADINGS[:, None, None] ** since.clip(0)
+    shapes = np.concatenate([jumps, jumps * (1 + since)])
+    shapes /= np.linalg.norm(shapes, axis=-1, keepdims=True)
+    fits = np.square(shapes @ response).max(0)
+    first = 1.0 + np.argmax(fits > fits.max(0) - _AS_WELL, 0)
+    return np.where(fits.max(0) > _CLEAR_LAG**2, first, np.nan)

@@ -99,7 +99,9 @@ def _write(
     for file, field in _TABLES.items():
         table = getattr(network, field)
         names = {column: as_text(table[column]) for column in _NAME_COLUMNS if column in table}
-        table.assign(**names).to_csv(folder / file, index=False, lineterminator="\r\n")
+        table.assign(**names).to_csv(
+            folder / file, index=False, float_format="%.6g", lineterminator="\r\n"
+        )
     graph = plots.plot_network(network, series=model.report.get("series"))
     for file, figure in (("network.svg", graph), ("rule.svg", plots.plot_rule(network))):
         (folder / file).write_text(figure.to_svg(), "utf-8")

@@ -45,8 +45,8 @@ def plot_rule(network: Network, *, most: int = MOST_PANELS) -> Figure:
     """The learned effect of a sender on a receiver, blank where there is next to no data.
 
     Each pair of types, kind of link and moved quantity gets a map by distance and bearing, and one
-    by distance and relative heading. Without angles it gets a curve by distance. A link between
-    series gets a curve by the value of its cause.
+    of what the relative heading adds to that. Without angles it gets a curve by distance. A link
+    between series gets a curve by the value of its cause.
 
     Args:
       network: from `find_network`.
@@ -82,7 +82,8 @@ def list_panels(network: Network) -> list[Panel]:
         views = [x for x in _ANGLES if cells[x].notna().any()] or ["distance"]
         for quantity in rule.filter(regex="^change_"):
             for view in views:
-                means = average(cells, list(dict.fromkeys(["distance", view])), quantity)
+                shown = _beyond_bearing(cells, quantity) if view == "heading" else cells
+                means = average(shown, list(dict.fromkeys(["distance", view])), quantity)
                 if means.empty:
                     continue
                 name = label(quantity.replace("_", " "), 30)
@@ -102,6 +103,13 @@ def average(cells: pd.DataFrame, by: list[str], quantity: str) -> pd.DataFrame:
     sums = cells[by].assign(steps=cells.steps, mean=cells[quantity] * cells.steps).groupby(by).sum()
     sums["mean"] /= sums.steps
     return sums[sums.steps >= LEAST_STEPS].reset_index()
+
+
+def _beyond_bearing(cells: pd.DataFrame, quantity: str) -> pd.DataFrame:
+    """Less the mean at each place, or attraction could pass for alignment."""
+    sums = cells.assign(total=cells[quantity] * cells.steps)
+    sums = sums.groupby(["distance", "bearing"], dropna=False)[["total", "steps"]].transform("sum")
+    return cells.assign(**{quantity: cells[quantity] - sums.total / sums.steps})
 
 
 def _series_panels(rule: pd.DataFrame, pairs: pd.DataFrame) -> list[Panel]:
