@@ -19,6 +19,7 @@ from causal_jax.model.encoding import Batch, Nodes, Shape
 from causal_jax.model.gated import Gated, Networks
 from causal_jax.model.model import Model
 from causal_jax.model.outlines import NUMBERS, outlined, with_outlines
+from causal_jax.model.slots import closest_approach
 from causal_jax.training.layers import Array, Params, dot, length
 from causal_jax.training.log import CHUNK
 
@@ -31,6 +32,8 @@ _POPULATION, _GENERATIONS = 32, 30
 _LEAST_GAIN = 1.05  # In agreement, for which outlines change or a wall moves.
 _NEAR = 3  # Times the distance at which edges occur. No outline reaches further.
 _WALL_SHIFTS = np.linspace(-6, 6, 121)  # In typical displacements.
+_FARTHEST = 10.0  # In the source's distances between neighbours.
+_USUAL, _MARGIN = 0.98, 1.5  # Edges are allowed within this times the range of that share of them.
 _SURPRISING = 2.0  # In deviations of the change.
 _ON_TIME = 0.15  # Steps.
 
@@ -48,40 +51,43 @@ class _Scales(NamedTuple):
     time: float
 
 
-class _Agreement(NamedTuple):
-    """How well the source's pairs foresee the change.
+class Aligned(NamedTuple):
+    """A model with the scales, walls and range of contact at which the source fits best.
 
-    Attributes:
-      of_all, of_closing: the score of all its edges, and of those of pairs that approach.
-      contact: the mean distance of its edges.
+    Its `outlines` are None if the source's will do.
     """
+
+    model: Model
+    outlines: Params | None
+
+
+class _Agreement(NamedTuple):
+    """The score of all the source's edges, and of those between objects that approach."""
 
     of_all: jax.Array
     of_closing: jax.Array
-    contact: jax.Array
 
     @property
     def best(self) -> float:
         return max(float(self.of_all), float(self.of_closing))
 
 
-def align(
-    source: Model, model: Model, table: Table, rng: np.random.Generator
-) -> tuple[Model, Params | None]:
-    """`model` with the scales and walls at which the source fits best, and any new outlines."""
+def align(source: Model, model: Model, table: Table, rng: np.random.Generator) -> Aligned:
+    """Fits `model` to the source, on a `table` in its encoding."""
     assert isinstance(model.causes, Gated)
-    encoding, networks = model.encoding, model.causes.networks
+    encoding, causes, networks = model.encoding, model.causes, model.causes.networks
     params = conversion.convert_weights(source, model, table.batch(np.zeros(1, int)))
     distance = np.linalg.norm(table.offsets(np.arange(len(table.senders)))[:, 0], axis=-1)
     plain = _as_layer(np.zeros((NUMBERS, table.nodes.attributes.shape[1] + 1)))
     params = jax.device_put(with_outlines(params, params["graph"].get("outlines", plain)))
     batch, time = _draw(table, distance, table.usable, rng), _time_scale(model, table)
+    contact = _measure_contact(source, networks, params, batch, rng)
 
     # Speeds either keep their ratio to sizes, or are made as large as those in the source.
     similar = float(
         encoding.stride / encoding.length * source.encoding.length / source.encoding.stride
     )
-    agreement = functools.partial(_agreement, networks, params, batch)
+    agreement = functools.partial(_agreement, networks, params, batch, contact)
     _, scales = max(
         _scan(agreement, lambda zoom: _Scales(zoom, similar * zoom, time)),
         _scan(agreement, lambda zoom: _Scales(zoom, 1.0, time)),
@@ -93,19 +99,55 @@ def align(
     )
     model = model.replace(encoding=encoding)
 
-    contact, outlines = float(agreement(scales).contact), None
+    outlines = None
     near = table.usable & (distance * scales.length < _NEAR * contact)
     if near.any():
         batch = _draw(table, distance, near, rng)
         outlines = _fit_outlines(model, params, batch, scales, contact, rng)
         params = with_outlines(params, outlines)
+    layer = jax.device_get(params["graph"]["outlines"])
+    growth, flat, *_ = layer["kernel"] @ table.nodes.attributes.T + layer["bias"]
+    reach = _MARGIN * contact + 2 * float((growth + flat / 2).max())
     if "walls" in conversion.shared_kinds(source, model):
         batch = _draw(table, np.asarray(table.nodes.gap).min(1), table.usable, rng)
         shifts = _fit_walls(networks, params, batch, scales.speed) * model.schema.space.walled
         moves = encoding.stride * shifts * [[1], [-1]]
         if (np.diff(encoding.extent + moves, axis=0) > 0).all():
             encoding = encoding.replace(extent=(encoding.extent + moves).astype(np.float32))
-    return model.replace(encoding=encoding), outlines
+    return Aligned(model.replace(encoding=encoding, causes=causes.replace(contact=reach)), outlines)
+
+
+def _measure_contact(
+    source: Model, networks: Networks, params: Params, batch: Batch, rng: np.random.Generator
+) -> float:
+    """How close the source's pairs must pass to have an edge, in states like those that it saw.
+
+    In other states, such as far apart and very fast, its edges are arbitrary.
+    """
+    assert isinstance(source.causes, Gated)
+    seen = source.support.reach / source.encoding.length
+    farthest = min(seen, source.causes.contact or _FARTHEST)
+
+    def moving(nodes: Nodes, position: np.ndarray) -> Nodes:
+        course = rng.standard_normal(position.shape, np.float32)
+        flight = course * np.float32(source.encoding.stride / source.encoding.length)
+        return nodes._replace(position=position, flight=flight, course=course)
+
+    heading = rng.standard_normal(batch.senders.position.shape, np.float32)
+    apart = np.float32(farthest) * rng.random(heading.shape[1:], np.float32)
+    own = moving(batch.own, np.zeros(batch.own.position.shape, np.float32))
+    senders = moving(batch.senders, apart * heading / np.linalg.norm(heading, axis=0))
+    logits, distance = jax.device_get(_probe(networks, params, own, senders))
+    return float(np.quantile(distance[logits > 0], _USUAL)) if (logits > 0).any() else farthest
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _probe(
+    networks: Networks, params: Params, own: Nodes, senders: Nodes
+) -> tuple[jax.Array, jax.Array]:
+    """`[K, B]` each: the log-odds of each pair, and how close its outlines pass."""
+    passing = closest_approach(*outlined(params, own, senders))
+    return networks.pairs(params, own, senders)[0], length(passing)[0]
 
 
 def _time_scale(model: Model, table: Table) -> float:
@@ -165,7 +207,7 @@ def _fit_outlines(
         return _as_layer(weights + numbers @ types)
 
     def agreement(added: np.ndarray) -> _Agreement:
-        return _agreement(networks, with_outlines(params, outlines(added)), batch, scales)
+        return _agreement(networks, with_outlines(params, outlines(added)), batch, contact, scales)
 
     # The sizes of two types only fit together, so a search along one at a time gets stuck.
     found = optimize.differential_evolution(
@@ -181,7 +223,7 @@ def _fit_outlines(
     is_reshaped = -found.fun > _LEAST_GAIN * agreement(unchanged).best
     added = found.x if is_reshaped else unchanged
     # Where objects sink into each other, a source that never saw that still has edges as they part.
-    of_all, of_closing, _ = agreement(added)
+    of_all, of_closing = agreement(added)
     if of_closing > of_all * (1 if is_reshaped else _LEAST_GAIN):
         return outlines(added, clearance=contact)
     return outlines(added) if is_reshaped else None
@@ -203,7 +245,9 @@ def _draw(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _agreement(networks: Networks, params: Params, batch: Batch, scales: _Scales) -> _Agreement:
+def _agreement(
+    networks: Networks, params: Params, batch: Batch, contact: float, scales: _Scales
+) -> _Agreement:
     """A score is a correlation of directions, so that other masses do not spoil it.
 
     An effect counts up to twice if it also comes at the right time within its step. Without that,
@@ -219,8 +263,9 @@ def _agreement(networks: Networks, params: Params, batch: Batch, scales: _Scales
 
     own, senders, shape = scaled(batch.own), scaled(batch.senders), networks.shape
     logits, effects = networks.pairs(params, own, senders)
-    edges, offset = jax.nn.sigmoid(logits) * batch.valid, own.position - senders.position
     shown = outlined(params, own, senders)[1]
+    is_near = length(closest_approach(own, shown, since=-1.0))[0] < _MARGIN * contact
+    edges = jax.nn.sigmoid(logits) * batch.valid * is_near
     closing = dot(own.position - shown.position, own.flight - senders.flight)[0] < 0
     late = _time_left(effects.mean, shape) - _time_left(batch.change[:, None], shape)
     credit = 1 + 1 / (1 + jnp.square(scales.time * late / _ON_TIME))
@@ -229,8 +274,7 @@ def _agreement(networks: Networks, params: Params, batch: Batch, scales: _Scales
         said = edges * _direction(effects.mean, shape)
         return _overlap((credit * said).sum(1), batch, shape) / _size(said.sum(1), batch)
 
-    contact = (edges * length(offset)).sum() / (edges.sum() + 1e-9)
-    return _Agreement(score(edges), score(closing * edges), contact)
+    return _Agreement(score(edges), score(closing * edges))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -7,13 +7,14 @@ import jax
 import numpy as np
 import optax
 
+from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn import alignment, conversion, scaling
 from causal_jax.learn.gated import Learner
 from causal_jax.learn.objectives import FIXED_PRIOR, Metrics, Update, stochastic_em
 from causal_jax.learn.run import Fit, Run
 from causal_jax.learn.table import Table
 from causal_jax.model.encoding import Encoding
-from causal_jax.model.gated import Gated, Networks
+from causal_jax.model.gated import Gated, Networks, passing_distance
 from causal_jax.model.model import Model
 from causal_jax.model.outlines import with_outlines
 from causal_jax.training.layers import Params
@@ -44,9 +45,18 @@ class _Resumed(Learner):
 
     encoding: Encoding
     params: Params | None = None
+    contact: float | None = None  # As in `Gated`. Pairs that pass further apart are not trained on.
 
     def rescale(self, run: Run, encoding: Encoding) -> Encoding:
         return self.encoding
+
+    def train(self, run: Run, model: Model, table: Table) -> tuple[TrainState, Table, int]:
+        if self.contact is None:
+            return super().train(run, model, table)
+        distance = table.map(jax.jit(passing_distance), np.arange(len(table.senders))).T
+        near = table.with_senders(np.where(distance > self.contact, NOBODY, table.senders))
+        state, _, candidates = super().train(run, model, near)
+        return state, table, candidates
 
     def start(self, run: Run, networks: Networks, table: Table) -> TrainState:
         if self.params is None:
@@ -73,24 +83,27 @@ def carry(run: Run, source: Model) -> Carried | None:
     model, outlines = Model(schema, encoding, source.support, causes), None
     if networks.shape.axes:
         model, outlines = alignment.align(source, model, table, run.rng)
-    learner = _Resumed(selects=False, encoding=model.encoding)
+    assert isinstance(model.causes, Gated)
+    learner, contact = _Resumed(selects=False, encoding=model.encoding), model.causes.contact
     if conversion.kinds(schema) != conversion.shared_kinds(source, model):
         # A new kind of cause needs the staged start, which would undo the source's.
         model = learner(run).model
     start = with_outlines(conversion.convert_weights(source, model, batch), outlines)
-    fit = _tune(run, dataclasses.replace(learner, params=start), source.causes.candidates)
-    return Carried(fit, start, outlines is not None)
+    learner = dataclasses.replace(learner, params=start, contact=contact)
+    return Carried(_tune(run, learner, source.causes.candidates), start, outlines is not None)
 
 
-def _tune(run: Run, learner: Learner, candidates: int) -> Fit:
+def _tune(run: Run, learner: _Resumed, candidates: int) -> Fit:
     """Trains for half of the updates, and with positions on the source's number of `candidates`."""
     config = dataclasses.replace(run.config, updates=-(-run.config.updates // 2))
     if run.corpus.schema.layout.position:
         config = dataclasses.replace(config, candidates=config.candidates or candidates)
     parts = run.parts.replace(objective=_late_em, schedule=_schedule, optimizer=_OPTIMIZER)
     model, alone, _ = learner(dataclasses.replace(run, config=config, parts=parts))
+    assert isinstance(model.causes, Gated)
     # With fewer objects than that, the model is still to be as good in a crowd as the source.
-    causes = model.causes.replace(candidates=config.candidates or model.causes.candidates)
+    candidates = config.candidates or model.causes.candidates
+    causes = model.causes.replace(candidates=candidates, contact=learner.contact)
     return Fit(model.replace(causes=causes, config=run.config), alone)
 
 
