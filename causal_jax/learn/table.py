@@ -197,8 +197,10 @@ class Table:
             lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)),
             {name: getattr(self, name) for name in names},
         )
-        unread = {"frames": self.frames[:0], "identities": self.identities[:0]}
-        return jax.device_put(dataclasses.replace(self, **padded, **unread))
+        frames, identities = self.frames[:0], self.identities[:0]  # A batch reads neither.
+        return jax.device_put(
+            dataclasses.replace(self, frames=frames, identities=identities, **padded)
+        )
 
     def tiles(self, rows: np.ndarray) -> np.ndarray:
         """`rows [R]` as `[tiles, B]`, repeated to fill them, so that one size is compiled."""

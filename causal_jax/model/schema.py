@@ -258,13 +258,13 @@ class Schema(struct.PyTreeNode):
             if breaks:
                 found += faults.breaks(points, seen & ~found[0], self.period)
             present[episodes] = seen & ~np.any(found, 0)
-            return [np.count_nonzero(rows) for rows in found]
+            return [int(np.count_nonzero(rows)) for rows in found]
 
         used = np.flatnonzero(present.any((1, 2)))
         groups = (used[start : start + stride] for start in range(0, len(used), stride))
         for found in map_on_cores(clean, groups):
             for kind, count in zip(counts, found, strict=False):
-                counts[kind] += int(count)
+                counts[kind] += count
         return data.replace(present=present) if any(counts.values()) else data, counts
 
     def scenes(

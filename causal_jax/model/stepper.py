@@ -102,12 +102,9 @@ class Stepper:
         parents = np.full((size, *is_edge.shape[1:]), NOBODY, np.int32)
         parents[*np.divmod(rows[effects], self.crowd), edges[2]] = rows[causes] % self.crowd
         window = scenes.window
-        window = Window(
-            *over_time((window.states, window.present)),
-            *jax.tree.map(packed, (window.types, window.action)),
-            window.walls,
-            parents,
-        )
+        states, present = over_time((window.states, window.present))
+        types, action = jax.tree.map(packed, (window.types, window.action))
+        window = Window(states, present, types, action, window.walls, parents)
         again = self.run(window, over_time(scenes.outcome))
         assert again.posterior is not None
         change, error = np.asarray(step.change), np.asarray(step.posterior.error)
@@ -123,7 +120,8 @@ def _pack(chosen: np.ndarray) -> np.ndarray:
         room = -start % crowd
         return start + count + room * (count > room)
 
-    ends = np.fromiter(itertools.accumulate(counts[counts > 0].tolist(), end), int)
+    sizes: list[int] = counts[counts > 0].tolist()
+    ends = np.array([*itertools.accumulate(sizes, end)])
     starts = np.zeros_like(counts)
     starts[counts > 0] = ends - counts[counts > 0]
     return starts[:, None] + chosen.cumsum(1) - 1
