@@ -100,18 +100,45 @@ class HeldOut:
         return self._score(causes, table)[0]
 
     def _score(self, causes: Gated | Smooth, table: Table) -> tuple[np.ndarray, np.ndarray]:
-        """Any partners in a stretch are inferred from the stretches beside it, in any company."""
+        """Any partners in a stretch are inferred from training and from the stretches beside it."""
         if isinstance(causes, Smooth) and (share := causes.scales.share) is not None:
             pair, odd = label_pairs(table), self.frames[:, 2] // _STRETCH % 2 == 1
             links = np.full(pair.shape, share, np.float32)
             table = dataclasses.replace(table, links=links.copy())
+            odds = special.logit(share) + self._trained_evidence[self._label_places(table)]
             for half in (odd, ~odd):
                 evidence = weigh_pairs(causes, table, pair, self.rows[~half])
-                beliefs = special.expit(evidence + special.logit(share))
-                links[self.rows[half]] = beliefs[pair[self.rows[half]]]
+                links[self.rows[half]] = special.expit(odds + evidence[pair])[self.rows[half]]
             table = dataclasses.replace(table, links=links)
         found: tuple = table.map(functools.partial(score, causes), self.rows)
         return found[0], found[1]
+
+    @functools.cached_property
+    def _episodes(self) -> np.ndarray:
+        return np.unique(_episode_keys(self.table.frames))
+
+    def _label_places(self, table: Table) -> np.ndarray:
+        """`[M, K]`, a number for each episode, place and sender's place, the same in any table."""
+        crowd, episode = table.crowd, self._episodes.searchsorted(_episode_keys(table.frames))
+        effect = (episode[:, None] * crowd + np.arange(crowd)).reshape(-1, 1)
+        return np.asarray(effect * crowd + table.senders % crowd)
+
+    @functools.cached_property
+    def _trained_evidence(self) -> np.ndarray:
+        """For each of those, the nats for a link from the training steps of its episode."""
+        assert isinstance(self.causes, Smooth)
+        frames, total = (
+            list_frames(self.corpus.train),
+            np.zeros(len(self._episodes) * self.table.crowd**2),
+        )
+        frames = frames[np.isin(_episode_keys(frames), self._episodes)]
+        if len(frames):
+            table = within_reach(self.model, self._read(frames, self.table.candidates))
+            links = np.full(table.senders.shape, self.causes.scales.share, np.float32)
+            table, rows = dataclasses.replace(table, links=links), np.flatnonzero(table.usable)
+            evidence = weigh_pairs(self.causes, table, self._label_places(table), rows)
+            total[: len(evidence)] = evidence
+        return total
 
     def mean(self, values: np.ndarray) -> Estimate:
         """Of `values [R]`, with the larger of the errors by object and stretch, and by stretch."""
@@ -279,6 +306,10 @@ def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
 def _label(*columns: np.ndarray) -> np.ndarray:
     keys = np.ravel_multi_index(columns, [int(column.max(initial=0)) + 1 for column in columns])
     return np.unique(keys, return_inverse=True)[1]
+
+
+def _episode_keys(frames: np.ndarray) -> np.ndarray:
+    return np.asarray(frames[:, 0].astype(np.int64) << 32 | frames[:, 1])
 
 
 def _norm(values: np.ndarray) -> float:

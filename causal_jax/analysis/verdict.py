@@ -83,21 +83,28 @@ class Evidence:
     @property
     def common_cause(self) -> str | None:
         """What accounts for the objects' likeness in place of edges, if anything does."""
-        senders, episodes = self.gains.get("other_senders"), self.gains.get("other_episodes")
-        helps = self.company.sigmas > SIGMAS
+        senders, helps = self.gains.get("other_senders"), self.company.sigmas > SIGMAS
         if self.frame_wide and not (helps and senders and senders.sigmas > SIGMAS):
             return (
                 "such as wind or camera shake: the objects' surprises are correlated across the "
                 f"whole frame ({self.shared.value:.2f}), and any one tells as much as a neighbour"
             )
-        if helps and episodes and episodes.sigmas < 2 and episodes.value < self.company.value / 2:
-            return "such as a shared schedule: the objects of another episode tell as much"
+        if helps and self._may_be_scheduled:
+            ours, theirs = self.company, self.gains["other_episodes"]
+            if ours.value - theirs.value > 2 * np.hypot(ours.standard_error, theirs.standard_error):
+                return "such as a shared schedule: the objects of another episode tell as much"
         return None
+
+    @property
+    def _may_be_scheduled(self) -> bool:
+        gain = self.gains.get("other_episodes")
+        return gain is not None and gain.sigmas < 2 and gain.value < self.company.value / 2
 
     @property
     def interacts(self) -> bool:
         gain = self.company
-        return gain.sigmas > SIGMAS and gain.value > self.from_swaps and not self.common_cause
+        doubtful = gain.value <= self.from_swaps or self._may_be_scheduled or self.common_cause
+        return gain.sigmas > SIGMAS and not doubtful
 
 
 def examine(run: Run, fit: Fit) -> Evidence | None:
@@ -186,7 +193,8 @@ def _decide(evidence: Evidence, better: list[str], trained: int, missable: float
     if company.sigmas > SIGMAS - 1:
         reason = "the real neighbours seem to predict better than other company, but within chance"
         if company.sigmas > SIGMAS:
-            reason = "the real neighbours predict a little better, but swapped names could do that"
+            other = "swapped names" if company.value <= evidence.from_swaps else "a shared schedule"
+            reason = f"the real neighbours predict a little better, but {other} could do that"
         return Verdict("too_little_data", f"Too little data: {reason}.", False)
     if trained < _LEAST_TRAINED_FOR_NONE or not evidence.gains.keys() - {"no_edges"}:
         reason = f"no evidence of interaction, but {trained} such transitions could easily hide it"

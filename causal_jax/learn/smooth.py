@@ -258,8 +258,12 @@ def _fit_partners(
     causes = _replace_scales(shared, turns=partners.scale_turns(shared, paired.table, data.train))
     causes = _draw_weights(run, causes.replace(params=alone.params), "pairs")
     causes, linked, share = _train_partners(run, causes, paired, pair, beliefs)
-    gain, error = _mean_by_blocks(horizons @ (_validate(causes, linked).fit - together))
-    if gain < max(2 * error, _WORTH_PARTNERS * shared_gain):
+    # Two fits differ by chance, so whether names matter at all is asked of this one alone.
+    alike = dataclasses.replace(linked.table, links=np.full(pair.shape, share, np.float32))
+    fit, nameless = (_validate(causes, x).fit for x in (linked, linked._replace(table=alike)))
+    gain, error = _mean_by_blocks(horizons @ (fit - nameless))
+    lead = sum(_mean_by_blocks(horizons @ (fit - together)))  # At best, to within its error.
+    if gain < _CLEAR * error or lead < _WORTH_PARTNERS * shared_gain:
         return None
     causes = _replace_scales(causes, threshold=_choose_threshold(causes, linked), share=share)
     return causes, alone.replace(scales=shared.scales)
