@@ -21,7 +21,7 @@ from scipy import special
 
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import Corpus, list_frames
-from causal_jax.learn.partners import label_pairs, weigh_pairs
+from causal_jax.learn.partners import weigh_pairs
 from causal_jax.learn.scoring import read_types, score, within_reach
 from causal_jax.learn.table import Table, as_rows, concatenate, map_tiles
 from causal_jax.model.encoding import linear_inputs
@@ -34,6 +34,7 @@ _SHIFTS = (1, -1, 2, -2, 3, -3)  # In units of at most a seventh of an episode.
 _DRAWS = 3
 _USUAL_SHIFT, _LEAST_SHIFT, _LEAST_EPISODES = 32, 3, 4
 _MARGIN = 0.95  # More training alone may take off a little of the error.
+_TRAINED_PAIRS = 2_000_000  # Each for one step.
 _STRETCH = 32  # Steps. One object's stretch counts as one piece of evidence.
 
 
@@ -102,10 +103,10 @@ class HeldOut:
     def _score(self, causes: Gated | Smooth, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """Any partners in a stretch are inferred from training and from the stretches beside it."""
         if isinstance(causes, Smooth) and (share := causes.scales.share) is not None:
-            pair, odd = label_pairs(table), self.frames[:, 2] // _STRETCH % 2 == 1
+            pair, odd = self._label_pairs(table), self.frames[:, 2] // _STRETCH % 2 == 1
             links = np.full(pair.shape, share, np.float32)
             table = dataclasses.replace(table, links=links.copy())
-            odds = special.logit(share) + self._trained_evidence[self._label_places(table)]
+            odds = special.logit(share) + self._trained_evidence[pair]
             for half in (odd, ~odd):
                 evidence = weigh_pairs(causes, table, pair, self.rows[~half])
                 links[self.rows[half]] = special.expit(odds + evidence[pair])[self.rows[half]]
@@ -113,30 +114,35 @@ class HeldOut:
         found: tuple = table.map(functools.partial(score, causes), self.rows)
         return found[0], found[1]
 
-    @functools.cached_property
-    def _episodes(self) -> np.ndarray:
-        return np.unique(_episode_keys(self.table.frames))
+    def _find_scopes(self, frames: np.ndarray) -> np.ndarray:
+        """`[F]`, a key that `frames [F, 3]` share if the same pairs are partners in them."""
+        assert isinstance(self.causes, Smooth)
+        episodes = frames[:, 0].astype(np.int64) << 32 | frames[:, 1]
+        return np.asarray(episodes * (not self.causes.scales.by_name))
 
-    def _label_places(self, table: Table) -> np.ndarray:
-        """`[M, K]`, a number for each episode, place and sender's place, the same in any table."""
-        crowd, episode = table.crowd, self._episodes.searchsorted(_episode_keys(table.frames))
-        effect = (episode[:, None] * crowd + np.arange(crowd)).reshape(-1, 1)
+    @functools.cached_property
+    def _scopes(self) -> np.ndarray:
+        return np.unique(self._find_scopes(self.table.frames))
+
+    def _label_pairs(self, table: Table) -> np.ndarray:
+        """`[M, K]`, a number for each scope, place and sender's place, the same in any table."""
+        crowd, scope = table.crowd, self._scopes.searchsorted(self._find_scopes(table.frames))
+        effect = (scope[:, None] * crowd + np.arange(crowd)).reshape(-1, 1)
         return np.asarray(effect * crowd + table.senders % crowd)
 
     @functools.cached_property
     def _trained_evidence(self) -> np.ndarray:
-        """For each of those, the nats for a link from the training steps of its episode."""
+        """For each of those, the nats for a link from the training steps of its scope."""
         assert isinstance(self.causes, Smooth)
-        frames, total = (
-            list_frames(self.corpus.train),
-            np.zeros(len(self._episodes) * self.table.crowd**2),
-        )
-        frames = frames[np.isin(_episode_keys(frames), self._episodes)]
+        total = np.zeros(len(self._scopes) * self.table.crowd**2)
+        frames = list_frames(self.corpus.train)
+        frames = frames[np.isin(self._find_scopes(frames), self._scopes)]
+        frames = frames[:: 1 + len(frames) * self.table.crowd**2 // _TRAINED_PAIRS]
         if len(frames):
             table = within_reach(self.model, self._read(frames, self.table.candidates))
             links = np.full(table.senders.shape, self.causes.scales.share, np.float32)
             table, rows = dataclasses.replace(table, links=links), np.flatnonzero(table.usable)
-            evidence = weigh_pairs(self.causes, table, self._label_places(table), rows)
+            evidence = weigh_pairs(self.causes, table, self._label_pairs(table), rows)
             total[: len(evidence)] = evidence
         return total
 
@@ -306,10 +312,6 @@ def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
 def _label(*columns: np.ndarray) -> np.ndarray:
     keys = np.ravel_multi_index(columns, [int(column.max(initial=0)) + 1 for column in columns])
     return np.unique(keys, return_inverse=True)[1]
-
-
-def _episode_keys(frames: np.ndarray) -> np.ndarray:
-    return np.asarray(frames[:, 0].astype(np.int64) << 32 | frames[:, 1])
 
 
 def _norm(values: np.ndarray) -> float:

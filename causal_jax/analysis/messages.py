@@ -15,16 +15,14 @@ from causal_jax.learn.table import Table, concatenate, map_tiles
 from causal_jax.model import predictions
 from causal_jax.model.causes import Causes, Weighted
 from causal_jax.model.encoding import Batch
-from causal_jax.model.factored import Factored
 from causal_jax.model.gated import Gated
 from causal_jax.model.linked import Linked
-from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.model import Model
-from causal_jax.model.schema import Outcome, Window
 from causal_jax.model.smooth import HORIZONS, Smooth, turn
 
 _PAIRS_AT_ONCE = 2**20
-_STRETCHES, _NEARLY = 100, 0.6
+_STRETCHES = 100
+_NEARLY_AS_CLEAR = 0.6  # Of the significance at the model's own horizon.
 
 
 class Messages(NamedTuple):
@@ -64,13 +62,14 @@ def read_tables(
 def infer_links(model: Model, corpus: Corpus, table: Table, past: bool) -> np.ndarray:
     """`[M, K, 3]`, the `Window.links` of each row's senders."""
     links = np.zeros((*table.senders.shape, 3), np.float32)
-    for file in np.unique(table.frames[:, 0]).tolist():
-        rows = np.flatnonzero((table.frames[:, 0] == file).repeat(table.crowd))[:, None]
-        _, episode, step = np.moveaxis(table.frames[rows // table.crowd], -1, 0)
-        episodes = np.unique(episode)
-        found = predictions.follow(model, corpus.cleaned(file), episodes, past)
-        senders = table.senders[rows[:, 0]] % table.crowd
-        links[rows[:, 0]] = found[episodes.searchsorted(episode), step, senders, rows % table.crowd]
+    file, episode, step = table.frames.repeat(table.crowd, 0).T
+    for index in np.unique(file).tolist():
+        data, touched = corpus.cleaned(index), np.unique(episode[file == index])
+        for group in predictions.group_episodes(data, touched, table.crowd):
+            rows = np.flatnonzero((file == index) & np.isin(episode, group))
+            at = (x[:, None] for x in (group.searchsorted(episode[rows]), step[rows]))
+            ends = table.senders[rows] % table.crowd, rows[:, None] % table.crowd
+            links[rows] = predictions.follow(model, data, group, past)[*at, *ends]
     return links
 
 
@@ -107,7 +106,7 @@ def choose_horizon(model: Model, corpus: Corpus) -> Model:
         sums = [x.sum() for x in np.array_split(noise, _STRETCHES)]
         return float(signal.sum() / (np.linalg.norm(sums) + 1e-12))
 
-    return short if sigmas(short) > _NEARLY * sigmas(model) else model
+    return short if sigmas(short) > _NEARLY_AS_CLEAR * sigmas(model) else model
 
 
 def among_objects(
@@ -138,58 +137,6 @@ def among_objects(
         )
         frames = table.frames[rows // table.crowd]
         yield Messages(frames, next(ends), next(ends), values * model.has_edges, *rest)
-
-
-def among_series(model: Model, corpus: Corpus, masks: list[np.ndarray]) -> Iterator[Messages]:
-    """The same for series, whose ids are their places in the schema. A value is of leaving out."""
-    for frames, _, (senders, values, residual, known) in step_series(model, corpus, masks):
-        frame, effect = np.nonzero(known)
-        ids, count = np.column_stack([effect, senders[known]]), len(effect)
-        yield Messages(
-            frames[frame],
-            ids,
-            np.where(ids == NOBODY, NOBODY, 0),
-            values[known][..., None] * model.has_edges,
-            residual[known][:, None],
-            np.ones(count, np.float32),
-            np.ones((count, 1, 1), np.float32),
-            np.zeros((count, 2, 0), np.float32),
-        )
-
-
-def step_series(
-    model: Model, corpus: Corpus, masks: list[np.ndarray]
-) -> Iterator[tuple[np.ndarray, Window, tuple[np.ndarray, ...]]]:
-    """Some frames `[B, 3]`, their window, and what `_series` finds in them."""
-    count, frames = len(model.schema.series), list_frames(masks)
-    size = max(1, _PAIRS_AT_ONCE // (64 * count))
-    for file in np.unique(frames[:, 0]).tolist():
-        data, mine = corpus.cleaned(file), frames[frames[:, 0] == file]
-        walls = np.float32(predictions.walls(model, data))
-        for start in range(0, len(mine), size):
-            part = mine[start : start + size]
-            padded = part[np.arange(size) % len(part), 1:].T  # So that it compiles once.
-            (scenes,) = model.schema.scenes(data, *padded, size, walls=walls, crowd=count)
-            found = jax.device_get(_series(model, scenes.window, scenes.outcome))
-            yield part, scenes.window, tuple(x[: len(part)] for x in found)
-
-
-def list_lags(model: Model) -> dict[tuple[int, int], int]:
-    """The main lag of each link among series, by the places of its cause and its effect."""
-    place = {name: i for i, name in enumerate(model.schema.series)}
-    links = model.report["series"]["links"]
-    return {
-        (place[x["cause"]], place[x["effect"]]): x["lag"]
-        for x in links
-        if x["cause"] in place and x["effect"] in place
-    }
-
-
-def series_unit(causes: Mechanisms | Factored) -> jax.Array:
-    """`[N]`, the spread that each series' own past leaves, as an encoded change."""
-    if isinstance(causes, Factored):
-        return jnp.asarray(causes.alone * causes.scale)
-    return jnp.asarray(causes.alone * causes.sources.spread[: len(causes.alone)])
 
 
 def split_forecast(found: Causes | Weighted, count: int) -> jax.Array:
@@ -234,19 +181,3 @@ def _smooth(horizons: tuple[int, ...], causes: Smooth, batch: Batch) -> tuple[ja
     surprises = turn((errors / variance[0, :, None] ** 0.5)[first : first + axes], own.heading, 1)
     weight = 1 / (variance[chosen] / spread**2).mean((0, 1))
     return scaled(values), scaled(residual[:, :, None])[:, 0], weight, scaled(controls), surprises
-
-
-@jax.jit
-def _series(model: Model, window: Window, outcome: Outcome) -> tuple[jax.Array, ...]:
-    """The senders and values `[B, N, K]`, the residuals `[B, N]`, and where those are known."""
-    causes, scene = model.causes, window.types.shape
-    assert isinstance(causes, Mechanisms | Factored)
-    senders, found = causes(window, model.schema.unit, None, None)
-    count = min(len(senders), causes.parents) if isinstance(causes, Mechanisms) else len(senders)
-    values = split_forecast(found, count)[0].T.reshape(*scene, count)
-    senders = jnp.where(senders == NOBODY, NOBODY, senders % scene[1])[:count].T
-    change = (outcome.states[:, 0] - window.states[:, -1]) / model.schema.unit
-    residual = values.sum(-1) + change[..., 0] - found.predict(found.expected).reshape(scene)
-    unit = jnp.where(series_unit(causes) > 0, series_unit(causes), jnp.inf)
-    known = outcome.present[:, 0] & window.present[:, -1]
-    return senders.reshape(values.shape), values / unit[:, None], residual / unit, known

@@ -1,6 +1,7 @@
 """Who influences whom over a whole recording, as tables."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from causal_jax.analysis import messages, pairs
+from causal_jax.analysis import messages, series_messages
+from causal_jax.analysis.lags import find_lags
 from causal_jax.analysis.messages import Messages
-from causal_jax.analysis.pairs import Estimates
+from causal_jax.analysis.pairs import Estimates, complete, estimate
 from causal_jax.analysis.rule import find_rule
 from causal_jax.analysis.series import discover_series
 from causal_jax.data.errors import require
@@ -27,10 +29,11 @@ from causal_jax.training.devices import host_rng, over_seeds
 from causal_jax.training.log import Log
 
 LINKED = 0.05  # The q-value below which a pair counts as a link.
-_MOST_PAIRS = 20_000_000  # Each for one step.
+_MOST_NUMBERS = 50_000_000  # In all messages.
 _BLOCK = 32  # Steps that count as one piece of evidence.
-# An influence in one step. No model is exact, so a long recording shows some trace of any pair.
-_NEGLIGIBLE = 0.01
+# For each step ahead. No model is exact, so a long recording shows some trace of any pair, and the
+# more so where there is time for an influence to pass through a third object.
+_NEGLIGIBLE = 0.003
 _DRAWS = 400
 _COLUMNS = ["cause", "effect", "influence", "low", "high", "q_value", "lag", "steps"]
 
@@ -42,7 +45,8 @@ class Network:
     Attributes:
       pairs: a row for each ordered pair of named objects that met, with `cause`, `effect`,
         `influence`, its interval `low` and `high`, `q_value`, `lag` in steps, and the `steps` in
-        which they met. The rows with a `q_value` below 0.05 are the links.
+        which they met. The rows with a `q_value` below 0.05 are the links. `high` is infinite
+        if the verdict allows no test.
       types: the same for each ordered pair of types. Objects without types are of the type "all".
       leaders: a row for each object, from the first `rank` on, with its `name`, its `type`, the
         influence that it has `given` and `received`, its `lead` from -1 (only follows) to 1 (only
@@ -52,8 +56,8 @@ class Network:
         link, or 0), `distance`, `bearing` and `heading` (the middle of each cell; degrees
         anticlockwise from the receiver's heading; NaN where there is no such angle), `steps`, and
         then `change_forward`, `change_left` and so on for each quantity that a step moves.
-        For series they are `cause`, `effect`, `value`
-        (of the cause), `steps` and `change` (of the effect). Otherwise it is empty.
+        For series they are `cause`, `effect`, `value` (of the cause), `steps` and `change` (of the
+        effect). Otherwise it is empty.
     """
 
     pairs: pd.DataFrame
@@ -89,36 +93,44 @@ def find_network(
     config, rng = model.config, host_rng(key)
     require(config, "the model has lost its settings, as it does in jit")
     assert config is not None
-    files, parts = (
-        [data] if isinstance(data, Trajectories) else data,
-        choose_parts(config, model.parts),
-    )
-    model.schema.columns(files[0])
     if model.report.get("verdict") in ("no_interaction", "common_cause", "too_little_data"):
         model = model.replace(has_edges=False)  # The thesis's variants keep theirs regardless.
-    series = bool(model.schema.variables)
-    corpus = open_corpus(files, config, rng, raw=parts.learner.raw, series=series)
-    model, count = messages.choose_horizon(model, corpus), model.count_parents(corpus.crowd)
+    files = [data] if isinstance(data, Trajectories) else data
+    corpus = open_corpus(files, config, rng, raw=False, schema=model.schema)
+    model, parts = messages.choose_horizon(model, corpus), choose_parts(config, model.parts)
+    folds, is_series = split_folds(corpus, rng), bool(model.schema.variables)
 
-    def test(job: tuple[Fold, np.random.Generator]) -> tuple[Model, list[Messages]]:
-        (rest, tested), found = job[0], None
-        if model.has_edges and any(mask.any() for mask in rest.train):
-            with Log(0 if progress else None) as log:
-                run = Run(rest, config, parts, job[1], log)
-                found = _refit_series(run) if series else refit(run, model)
-        found = found or model.replace(has_edges=False)
-        tested = corpus.thinned(tested, _MOST_PAIRS // count // len(folds))
-        if series:
-            return found, list(messages.among_series(found, corpus, tested))
-        return found, list(messages.among_objects(found, corpus, tested, count))
+    def fit(job: tuple[Fold, np.random.Generator]) -> Model | None:
+        if not model.has_edges or not any(mask.any() for mask in job[0].corpus.train):
+            return None
+        with Log(0 if progress else None) as log:
+            run = Run(job[0].corpus, config, parts, job[1], log)
+            return _refit_series(run) if is_series else refit(run, model)
 
-    folds = split_folds(corpus, rng)
-    models, pieces = zip(
-        *over_seeds(test, zip(folds, rng.spawn(len(folds)), strict=True)), strict=True
+    fits = over_seeds(fit, zip(folds, rng.spawn(len(folds)), strict=True))
+    tests = [(x, fold.tested) for x, fold in zip(fits, folds, strict=True) if x]
+    # Without a test, the messages only tell who met whom.
+    bounded = bool(tests) or model.report.get("verdict") == "no_interaction"
+    tests = tests or [(model.replace(has_edges=False), corpus.live)]
+    count, size = model.count_parents(corpus.crowd), len(model.schema.modelled)
+    numbers = count if is_series else size * (count + size + 3)
+    read = (
+        series_messages.among_series
+        if is_series
+        else functools.partial(messages.among_objects, candidates=count)
     )
-    found, names = _join([part for each in pieces for part in each], model, corpus)
-    tables = _tabulate(model, models, found, names, rng)
-    return Network(*tables, find_rule(model, corpus))
+    pieces = [
+        piece
+        for found, masks in tests
+        for piece in read(
+            found, corpus, corpus.thinned(masks, _MOST_NUMBERS // numbers // len(tests))
+        )
+    ]
+    found, names = _pool(pieces, model, corpus)
+    pairs, types, leaders = _tabulate(model, [x for x, _ in tests], found, names, rng)
+    if not bounded:
+        pairs, types = (x.assign(high=np.inf) for x in (pairs, types))
+    return Network(pairs, types, leaders, find_rule(model, corpus))
 
 
 def _refit_series(run: Run) -> Model | None:
@@ -129,7 +141,7 @@ def _refit_series(run: Run) -> Model | None:
     return found.model.replace(report=found.details)
 
 
-def _join(parts: list[Messages], model: Model, corpus: Corpus) -> tuple[Messages, np.ndarray]:
+def _pool(parts: list[Messages], model: Model, corpus: Corpus) -> tuple[Messages, np.ndarray]:
     """All rows, with ids that index the names."""
     require(parts, "too little data: no object is seen for long enough to measure its influence")
     width = max(part.values.shape[1] for part in parts)
@@ -155,7 +167,11 @@ def _join(parts: list[Messages], model: Model, corpus: Corpus) -> tuple[Messages
         rows = found.frames[:, 0] == file
         ids = found.ids[rows]
         used, index = np.unique(ids[ids != NOBODY]), np.full(ids.max(initial=0) + 2, NOBODY)
-        own = (data.object_names[i] if data.object_names else str(i) for i in used)
+        own = pd.Series(
+            [data.object_names[i] if data.object_names else str(i) for i in used], dtype=object
+        )
+        twin = own.groupby(own).cumcount()  # Two objects of one file are two, whatever their names.
+        own = own.where(twin == 0, own + " (" + (twin + 1).astype(str) + ")")
         index[used] = [known.setdefault(name, len(known)) for name in own]
         found.ids[rows] = index[ids]
     return found, np.array(list(known), object)
@@ -176,23 +192,21 @@ def _tabulate(
     ahead = (
         np.dot(model.causes.scales.reported, HORIZONS) if isinstance(model.causes, Smooth) else 1
     )
-    least = _NEGLIGIBLE * ahead**0.5
-    objects, types = (
-        pairs.estimate(found, ends, blocks, least) for ends in (found.ids, found.types)
-    )
+    least = _NEGLIGIBLE * ahead
+    objects, types = (estimate(found, ends, blocks, least) for ends in (found.ids, found.types))
     if model.schema.variables:
-        objects = pairs.complete(objects, np.bincount(found.ids[:, 0], minlength=len(names)))
+        objects = complete(objects, np.bincount(found.ids[:, 0], minlength=len(names)))
 
     def table(each: Estimates, ends: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
         q_value = stats.false_discovery_control(each.p_value)
         links = np.column_stack([each.effect, each.cause])[q_value < LINKED]
         lag = np.full(len(q_value), np.nan)
         if isinstance(model.causes, Smooth):
-            lag[q_value < LINKED] = pairs.find_lags(found, ends, time, links)
+            lag[q_value < LINKED] = find_lags(found, ends, time, links)
         elif not model.schema.variables:
             lag[q_value < LINKED] = 1
         elif each is objects:
-            lags = {k: v for x in (*folds, model) for k, v in messages.list_lags(x).items()}
+            lags = {k: v for x in (*folds, model) for k, v in series_messages.list_lags(x).items()}
             lag[q_value < LINKED] = [lags.get((i, j), np.nan) for j, i in links.tolist()]
         size = each.influence.clip(0)
         ends = labels[each.cause], labels[each.effect]

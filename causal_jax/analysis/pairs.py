@@ -17,11 +17,9 @@ from causal_jax.analysis.messages import Messages
 from causal_jax.data.trajectories import NOBODY
 
 _RIDGE = 1e-4  # On regressors of unit length.
+_NORMAL = 1.96  # Standard errors, in half of a 95% interval.
 _WILD = 4.0  # Root mean squares, beyond which an error counts for less.
 _MISSABLE = 5.0  # Standard errors, below which a model may have learned no message for a pair.
-_LONGEST_LAG, _CLEAR_LAG = 32, 4.0  # Steps, and standard errors.
-_FADINGS, _AS_WELL = np.array([0, 0.5, 0.75, 0.87, 0.93]), 3.0  # The latter is a chi-square.
-_TIMED = 1_000_000  # Messages.
 
 
 class Estimates(NamedTuple):
@@ -34,7 +32,7 @@ class Estimates(NamedTuple):
     influence: np.ndarray  # Unbiased, so it may be below zero.
     margin: np.ndarray  # Half of its 95% interval.
     p_value: np.ndarray
-    errors: sparse.csc_array  # [blocks, P], each block's share of the error in `influence`
+    errors: sparse.csc_array  # [blocks, P], each block's share of the standard error in `margin`
 
 
 def estimate(
@@ -50,7 +48,16 @@ def estimate(
 
 
 def complete(found: Estimates, steps: np.ndarray) -> Estimates:
-    """With every other ordered pair of N series that have so many `steps [N]`, as untested."""
+    """For N series that have so many `steps [N]`, with every other ordered pair as untested.
+
+    Each influence becomes a mean over the steps whose model had that parent.
+    """
+    scale = found.exposure / found.steps
+    found = found._replace(
+        influence=found.influence * scale,
+        margin=found.margin * scale,
+        errors=found.errors @ sparse.diags_array(scale),
+    )
     missing = ~np.eye(len(steps), dtype=bool)
     missing[found.effect, found.cause] = False
     effect, cause = np.nonzero(missing)
@@ -79,22 +86,28 @@ def _regress(
     margin = np.full(count, _MISSABLE / len(rows) ** 0.5)
     errors = sparse.csc_array((blocks.max() + 1, count))
     if len(tested):
-        used, starts, block = np.unique(blocks[rows], return_index=True, return_inverse=True)
+        used, block = np.unique(blocks[rows], return_inverse=True)
         live, column = lengths > 0, np.searchsorted(tested, sender)
-        entries = (row * len(tested) + column)[live]
-        x = np.stack([np.bincount(entries, v, len(rows) * len(tested)) for v in values[live].T], -1)
-        x = np.concatenate([x.reshape(len(rows), len(tested), -1), messages.controls[rows]], 1)
-        gain, shares, freedom = _fit(x, messages.residual[rows], messages.weight[rows], starts)
+        entries = row[live, None] * values.shape[1] + np.arange(values.shape[1])
+        where = entries.ravel(), column[live].repeat(values.shape[1])
+        y, controls = messages.residual[rows], messages.controls[rows].swapaxes(1, 2)
+        x = sparse.coo_array((values[live].ravel(), where), (y.size, len(tested)), float)
+        x = sparse.hstack([x, sparse.coo_array(controls.reshape(y.size, -1))], "csr")
+        gain, shares, freedom = _fit(x, y, messages.weight[rows], block)
         gain, shares, freedom = (v[..., : len(tested)] for v in (gain, shares, freedom))
         excess = gain - least * np.sqrt(steps[tested] / np.bincount(sender, lengths**2)[tested])
-        p_value[tested] = stats.t.sf(excess / (np.linalg.norm(shares, axis=0) + 1e-12), freedom)
+        sigmas = excess / (np.linalg.norm(shares, axis=0) + 1e-12)
+        p_value[tested] = np.where(freedom < 0.5, 1, stats.t.sf(sigmas, freedom))
 
         sums = np.zeros(shares.shape)
         np.add.at(sums, (block[row[live]], column[live]), lengths[live] / len(rows))
         size = sums.sum(0)
         shares = size * shares + gain * (sums - np.bincount(block)[:, None] / len(rows) * size)
         influence[tested] = gain * size
-        margin[tested] = stats.t.ppf(0.975, freedom) * np.linalg.norm(shares, axis=0)
+        # Few blocks say little of their own spread, and one says nothing.
+        shares *= stats.t.ppf(0.975, freedom.clip(1)) / _NORMAL
+        shares[0] += (freedom < 1) * (margin[tested] + abs(influence[tested])) / _NORMAL
+        margin[tested] = _NORMAL * np.linalg.norm(shares, axis=0)
         where = used.repeat(len(tested)), np.tile(tested, len(used))
         errors = sparse.csc_array((shares.ravel(), where), errors.shape)
     effect, exposure = np.full(count, ends[rows[0], 0]), np.full(count, len(rows))
@@ -102,86 +115,34 @@ def _regress(
 
 
 def _fit(
-    x: np.ndarray, y: np.ndarray, weight: np.ndarray, starts: np.ndarray
+    x: sparse.csr_array, y: np.ndarray, weight: np.ndarray, block: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Least squares from `x [R, S, D]` to `y [R, D]`, in blocks of rows that have these `starts`.
+    """Least squares from `x [R D, S]` to `y [R, D]`, whose rows each have a `block [R]`.
 
     Returns:
       The coefficients `[S]`, each block's share of their error `[blocks, S]`, and the degrees of
-      freedom `[S]` of that error (Bell and McCaffrey, 2002).
+      freedom `[S]` of that error, which are few if few blocks hold most of a column.
     """
-    rows, count, size = x.shape
-    flat, root = x.swapaxes(1, 2).reshape(-1, count), np.sqrt(weight).repeat(size)
+    count, size = x.shape[1], y.shape[1]
+    root, stored = np.sqrt(weight).repeat(size), np.diff(x.indptr)
     for _ in range(2):
-        a, b = flat * root[:, None], y.ravel() * root
-        gram = a.T @ a
+        a = sparse.csr_array((x.data * root.repeat(stored), x.indices, x.indptr), x.shape)
+        b, gram = y.ravel() * root, (a.T @ a).toarray()
         unit = np.sqrt(gram.diagonal()) + 1e-12
         inverse = np.linalg.inv(gram / unit / unit[:, None] + _RIDGE * np.eye(count))
         inverse /= unit * unit[:, None]
         gain = inverse @ (a.T @ b)
         error = b - a @ gain
         # A large effect is foreseen less exactly, and is no outlier for that.
-        wild = np.linalg.norm(error.reshape(rows, size), axis=1)
-        usual = np.sqrt(np.square(wild).mean() + np.square(b - error).reshape(rows, size).sum(1))
-        root = root * np.sqrt(np.minimum(1, _WILD * usual / (wild + 1e-12))).repeat(size)
-    pulls = a @ inverse
-    shares, leverage = (
-        np.add.reduceat(v, starts * size) for v in (pulls * error[:, None], pulls**2)
+        wild, foreseen = (np.square(v).reshape(y.shape).sum(1) for v in (error, b - error))
+        kept = np.minimum(1, _WILD * np.sqrt((wild.mean() + foreseen) / (wild + 1e-24)))
+        root = root * np.sqrt(kept).repeat(size)
+    cell, blocks = block.repeat(size).repeat(stored) * count + a.indices, block.max() + 1
+    scores, leverage = (
+        np.bincount(cell, a.data * v, blocks * count).reshape(blocks, count)
+        for v in (error.repeat(stored), a.data)
     )
     leverage /= leverage.sum(0) + 1e-30
-    spare = max(1e-6, 1 - count / len(b))
-    freedom = (1 / (np.square(leverage).sum(0) + 1e-30) - 1).clip(0.2, len(starts))
-    return gain, shares / np.sqrt(spare * (1 - leverage).clip(1e-6)), freedom
-
-
-def find_lags(
-    messages: Messages, ends: np.ndarray, time: np.ndarray, pairs: np.ndarray
-) -> np.ndarray:
-    """The steps after which a surprise in a cause's motion first shows in its effect's, or NaN.
-
-    Args:
-      messages: R rows.
-      ends: `[R, 1 + K]`, their labels.
-      time: `[R]`, which counts steps and leaves a gap between episodes.
-      pairs: `[P, 2]`, the labels of effect and cause, in order.
-    """
-    if not len(pairs):
-        return np.zeros(0)
-    span, labels = int(messages.ids.max()) + 1, int(ends.max()) + 1
-    wanted, met = pairs @ [labels, 1], ends[:, :1].astype(np.int64) * labels + ends[:, 1:]
-    row, slot = np.nonzero(np.isin(met, wanted) & (ends[:, 1:] != NOBODY))
-    every = slice(None, None, 1 + len(row) // _TIMED)
-    row, slot = row[every], slot[every]
-    pair, keys = wanted.searchsorted(met[row, slot]), time * span + messages.ids[:, 0]
-    order = np.argsort(keys)
-
-    def find(sought: np.ndarray) -> np.ndarray:
-        found = order[keys.searchsorted(sought, sorter=order).clip(max=len(keys) - 1)]
-        return np.where(keys[found] == sought, found, NOBODY)
-
-    # The padding stands for `NOBODY`, who has no past and no surprise.
-    previous = np.append(find(keys - span), NOBODY)
-    surprises = np.pad(np.tanh(messages.surprises / 2), [(0, 1), (0, 0), (0, 0)])
-    sender, response = find(time[row] * span + messages.ids[row, 1 + slot]), surprises[row, 0]
-    sigmas = []
-    for _ in range(_LONGEST_LAG):
-        sender = previous[sender]
-        products = np.einsum("rp,rp->r", surprises[sender, 1], response)
-        total, squares = (np.bincount(pair, v, len(pairs)) for v in (products, products**2))
-        sigmas.append(total / np.sqrt(squares + 1e-12))
-    return _find_onsets(np.array(sigmas))
-
-
-def _find_onsets(response: np.ndarray) -> np.ndarray:
-    """The first lag that fits a `response [L, P]` of unit noise about as well as any, or NaN.
-
-    Its peak would mislead. A response to a velocity jumps and then fades, but one to a position
-    builds up for as long as the sender drifts.
-    """
-    since = np.arange(len(response)) - np.arange(len(response))[:, None]
-    jumps = (since >= 0) * _FADINGS[:, None, None] ** since.clip(0)
-    shapes = np.concatenate([jumps, jumps * (1 + since)])
-    shapes /= np.linalg.norm(shapes, axis=-1, keepdims=True)
-    fits = np.square(shapes @ response).max(0)
-    first = 1.0 + np.argmax(fits > fits.max(0) - _AS_WELL, 0)
-    return np.where(fits.max(0) > _CLEAR_LAG**2, first, np.nan)
+    spare = max(1e-6, 1 - count / y.size)
+    freedom = (1 / (np.square(leverage).sum(0) + 1e-30) - 1).clip(0.2, blocks)
+    return gain, scores @ inverse / np.sqrt(spare * (1 - leverage).clip(0.01)), freedom

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from causal_jax.analysis import messages
+from causal_jax.analysis import messages, series_messages
 from causal_jax.data.trajectories import NOBODY
 from causal_jax.learn.corpus import Corpus
 from causal_jax.learn.scoring import read_types
@@ -18,9 +18,10 @@ from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.model import Model
 from causal_jax.model.smooth import Smooth, turn, turn_change
 
-_PAIRS = 2_000_000
+_MOST_PAIRS = 2_000_000
 _DISTANCES, _BEARINGS, _HEADINGS, _VALUES = 24, 16, 8, 12
-_NOTABLE, _BEYOND = 0.1, 1.25  # A share of the largest effects, and a factor on their distance.
+_NOTABLE, _MARGIN = 0.1, 1.25  # A share of the largest effects, and a factor on their distance.
+_RESTING = 0.02  # Of the typical speed.
 _DIRECTIONS = ("forward", "left", "up")
 _CELL = ["cause", "effect", "kind", "distance", "bearing", "heading"]
 
@@ -28,7 +29,7 @@ _CELL = ["cause", "effect", "kind", "distance", "bearing", "heading"]
 def find_rule(model: Model, corpus: Corpus) -> pd.DataFrame:
     """See `Network.rule`."""
     count = model.count_parents(corpus.crowd)
-    masks = corpus.thinned(corpus.live, _PAIRS // count)
+    masks = corpus.thinned(corpus.live, _MOST_PAIRS // count)
     if model.has_edges and model.schema.variables:
         return _of_series(model, corpus, masks)
     if not model.has_edges or not model.schema.layout.position:
@@ -41,7 +42,7 @@ def find_rule(model: Model, corpus: Corpus) -> pd.DataFrame:
     pairs, ring = pairs[pairs.distance < reach].copy(), reach / _DISTANCES
     pairs["distance"] = (pairs.distance // ring + 0.5) * ring
     for angle, cells in (("bearing", _BEARINGS), ("heading", _HEADINGS)):
-        pairs[angle] = ((pairs[angle] + 180) % 360 // (360 / cells) + 0.5) * 360 / cells - 180
+        pairs[angle] = 180 - (180 - (pairs[angle] * cells / 360).round() * 360 / cells) % 360
     cells = pairs.groupby(_CELL, dropna=False)
     rule = cells.size().to_frame("steps").join(cells.mean()).reset_index()
     names = np.array(model.schema.type_names or ["all"], object)
@@ -54,7 +55,7 @@ def _find_reach(pairs: pd.DataFrame) -> float:
     squares = np.square(changes / changes.std().replace(0, 1)).sum(axis=1)
     rings = np.ceil(pairs.distance.rank(pct=True) * _DISTANCES)
     sizes, ends = squares.groupby(rings).mean() ** 0.5, pairs.distance.groupby(rings).max()
-    notable = _BEYOND * ends[sizes >= _NOTABLE * sizes.max()].max()
+    notable = _MARGIN * ends[sizes >= _NOTABLE * sizes.max()].max()
     return float(min(notable, pairs.distance.quantile(0.99))) or 1.0
 
 
@@ -102,6 +103,9 @@ def _seen_from_receiver(causes: Gated | Smooth | Linked, batch: Batch) -> tuple[
     ours, theirs = (x.heading if len(x.heading) else x.velocity for x in (batch.own, batch.senders))
     if len(offset) == 1:  # On a line, the bearing is 0 or 180 degrees.
         ours, theirs, offset = (jnp.concatenate([x, 0 * x]) for x in (ours, theirs, offset))
+    # An object at rest heads nowhere. It is taken to face its sender.
+    rests, parked = (jnp.hypot(x[0], x[1]) < _RESTING for x in (ours, theirs))
+    ours = jnp.where(rests, offset[:2], ours[:2])
     angle = jnp.arctan2(ours[1], ours[0])
     facing = jnp.stack([jnp.cos(angle), jnp.sin(angle)])
     bearing, heading = (
@@ -117,6 +121,10 @@ def _seen_from_receiver(causes: Gated | Smooth | Linked, batch: Batch) -> tuple[
         effects = effects.at[: shape.vectors].multiply(facing[0])
     else:
         effects = turn_change(shape, effects, facing)
+    bearing, heading = (
+        jnp.where(rests, jnp.nan, bearing),
+        jnp.where(rests | parked, jnp.nan, heading),
+    )
     return jnp.linalg.norm(offset, axis=0), bearing, heading, effects
 
 
@@ -124,11 +132,11 @@ def _of_series(model: Model, corpus: Corpus, masks: list[np.ndarray]) -> pd.Data
     """By the value of each parent at its main lag, in groups of equal size."""
     causes, variables, names = model.causes, model.schema.variables, model.schema.series
     assert isinstance(causes, Mechanisms | Factored) and variables is not None
-    unit, parts = np.asarray(messages.series_unit(causes)) * variables.unit, []
+    unit, parts = np.asarray(series_messages.series_unit(causes)) * variables.unit, []
     lags = np.ones((len(names), len(names)), int)
-    for (cause, effect), lag in messages.list_lags(model).items():
+    for (cause, effect), lag in series_messages.list_lags(model).items():
         lags[cause, effect] = lag
-    for _, window, (senders, values, _, known) in messages.step_series(model, corpus, masks):
+    for _, window, (senders, values, _, known) in series_messages.step_series(model, corpus, masks):
         frame, effect, _ = np.nonzero(acts := (values != 0) & known[..., None])
         cause = senders[acts]
         at = frame, -lags[cause, effect], cause

@@ -62,7 +62,7 @@ def select(run: Run, gated: Fit, halved: Evidence | None = None) -> tuple[Fit, E
         return gated, retest(first)
     if smooth.partnered and not second.common_cause:
         third = examine(run, smooth.partnered)
-        second = third if third and (third.interacts or not second.interacts) else second
+        second = third if third and _favours_partners(second, third) else second
     if (limited := _limit_contact(run, gated, second)) is not gated:
         first = test(limited) or first
     sudden = _marks_sudden_changes(first, second)
@@ -79,6 +79,12 @@ def select(run: Run, gated: Fit, halved: Evidence | None = None) -> tuple[Fit, E
         return first.fit, dataclasses.replace(first, gains=gains, frame_wide=second.frame_wide)
     best = _prefer(first if second.interacts else retest(first), second)
     return best.fit, best
+
+
+def _favours_partners(shared: Evidence, partnered: Evidence) -> bool:
+    if shared.interacts:
+        return partnered.interacts and partnered.company.value > _FAR_WORSE * shared.company.value
+    return partnered.company.sigmas > shared.company.sigmas
 
 
 def _prefer(gated: Evidence, smooth: Evidence) -> Evidence:

@@ -20,6 +20,7 @@ from causal_jax.data import files
 from causal_jax.data.account import Account
 from causal_jax.data.columns import Columns
 from causal_jax.data.edge_lists import as_text
+from causal_jax.data.errors import InputError
 from causal_jax.data.settings import setting
 from causal_jax.data.trajectories import Trajectories
 from causal_jax.discovery import discover
@@ -78,7 +79,13 @@ def run(values: flags.FlagValues) -> None:
         model = discover(
             data, key, config, start_from=source, progress=True, checkpoints=checkpoints
         )
-        network = find_network(model, data, key, progress=True)
+        try:
+            network = find_network(model, data, key, progress=True)
+        except (InputError, MemoryError) as error:  # A rerun would meet it again.
+            storage.save_model(
+                model, rescued := Path(checkpoints.folder, "trained"), overwrite=True
+            )
+            raise InputError(f"{error}; the model is in {rescued}") from error
         write = functools.partial(_write, model, network, data, reading, clip)
         report = {**model.report, "reading": reading, "config": dataclasses.asdict(config)}
         return runs.Trained(report, model.curves, summarise(model.report, network), write)

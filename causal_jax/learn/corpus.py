@@ -144,8 +144,9 @@ def open_corpus(
     *,
     raw: bool,
     series: bool = False,
+    schema: Schema | None = None,
 ) -> Corpus:
-    """Splits each file, and fits the schema to the first. For `raw`, see `fit_schema`.
+    """Splits each file and, unless given a `schema`, fits one. For `raw`, see `fit_schema`.
 
     With `series`, data that is series is read as such, and not as objects of one feature.
     """
@@ -164,9 +165,9 @@ def open_corpus(
 
     files = kept or files
     first = next(i for i, masks in enumerate(splits) if masks.train.any())
-    if series and files[first].is_series:
+    if schema is None and series and files[first].is_series:
         schema = series_schema(files[first], splits[first].train, config.max_lag)
-    else:
+    elif schema is None:
         schema = fit_schema(files[first], splits[first].train, sorted(type_names), config, raw=raw)
     present, set_aside, arenas = list[np.ndarray | None](), dict.fromkeys(KINDS, 0), []
     for data in files:

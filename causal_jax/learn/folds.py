@@ -15,11 +15,12 @@ from causal_jax.model.smooth import Smooth
 
 _FOLDS = 2
 _PIECES, _SHORTEST, _LONGEST = 16, 16, 400  # The wanted number, and their limits in steps.
+_EVERY = 7  # One block in so many is kept for the choices.
 _UPDATES = 0.5  # Of the first fit, which also had to make the choices.
 
 
 class Fold(NamedTuple):
-    """`corpus` trains and validates on none of the steps of `tested`, a mask `[E, T]` by file."""
+    """`corpus` trains and chooses on none of the steps of `tested`, a mask `[E, T]` by file."""
 
     corpus: Corpus
     tested: list[np.ndarray]
@@ -40,12 +41,12 @@ def split_folds(corpus: Corpus, rng: np.random.Generator) -> list[Fold]:
 
     def fold(index: int) -> Fold:
         tested = [(piece >= 0) & (dealt[piece] == index) for piece in pieces]
-        # Only series make choices on their held-out steps.
-        used = corpus.train if corpus.schema.variables else corpus.live
-        train, held_out = (
-            [mask & ~mine for mask, mine in zip(masks, tested, strict=True)]
-            for masks in (used, corpus.held_out)
-        )
+        train = [live & ~mine for live, mine in zip(corpus.live, tested, strict=True)]
+        held_out = tested
+        if corpus.schema.variables:  # Series make choices on their held-out steps.
+            block = np.clip(size // _EVERY, 1, 50)
+            held_out = [x & (x.cumsum().reshape(x.shape) // block % _EVERY == 0) for x in train]
+            train = [x & ~kept for x, kept in zip(train, held_out, strict=True)]
         objects = corpus.objects * (_FOLDS - 1) // _FOLDS
         rest = dataclasses.replace(corpus, train=train, held_out=held_out, objects=objects)
         return Fold(rest, tested)

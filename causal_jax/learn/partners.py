@@ -18,11 +18,11 @@ _ROUNDS = 30
 _TURN_GAIN, _SCALED_ROWS = 0.5, 2000
 
 
-def label_pairs(table: Table) -> np.ndarray:
-    """`[M, K]`, a number for each episode, object and sender."""
+def label_pairs(table: Table, by_name: bool) -> np.ndarray:
+    """`[M, K]`, a number for each object and sender, and for each episode unless `by_name`."""
     episode = np.unique(table.frames[:, :2], axis=0, return_inverse=True)[1].repeat(table.crowd)
     names, who = np.unique(table.identities.ravel(), return_inverse=True)
-    keys = ((episode * len(names) + who[: len(episode)]) * len(names))[:, None] + who[table.senders]
+    keys = ((episode * (not by_name) * len(names) + who) * len(names))[:, None] + who[table.senders]
     return np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
 
 
@@ -76,7 +76,7 @@ def _score_pairs(
     """
     turns, labels = scale_turns(causes, table, rows), pair.max() + 1
     products = table.map(functools.partial(_products, causes, on, turns), rows)
-    block = table.frames[rows // table.crowd, 2] // _BLOCK
+    block = rows // table.crowd // _BLOCK
     pieces, piece = np.unique(pair[rows].T * (block.max() + 1) + block, return_inverse=True)
     owner = pieces // (block.max() + 1)
     sums = np.array([np.bincount(piece.ravel(), x.ravel()) for x in products])

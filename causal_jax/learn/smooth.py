@@ -115,7 +115,7 @@ def refit_smooth(run: Run, model: Model) -> Model | None:
     start = _draw_weights(run, _replace_scales(model.causes, share=None), "own", "pairs")
     alone = _train(run, start, data.alone(), _FULL / 2)
     if model.has_links:
-        pair = partners.label_pairs(data.table)
+        pair = partners.label_pairs(data.table, bool(start.scales.by_name))
         beliefs = partners.suspect_pairs(alone, data.table, pair, data.train)
         return model.replace(causes=_train_partners(run, alone, data, pair, beliefs)[0])
     causes = _train(run, alone, data, 2 * _TRIAL)
@@ -241,11 +241,13 @@ def _fit_partners(
 ) -> tuple[Smooth, Smooth] | None:
     """Causes that act only between partners, and their rival without edges, both on `paired`.
 
-    None unless they validate far better than the `shared` rule does on `data`.
+    None unless they may validate far better than the `shared` rule does on `data`.
     """
-    pair = partners.label_pairs(data.table)
+    labels = [partners.label_pairs(data.table, by_name) for by_name in (False, True)]
+    promises = [partners.measure_promise(shared, data.table, x, data.train) for x in labels]
+    promise, by_name = max(promises), promises[1] > promises[0]
+    pair = labels[by_name]
     together, apart = (_validate(shared, data, threshold).fit for threshold in (0.0, np.inf))
-    promise = partners.measure_promise(shared, data.table, pair, data.train)
     horizons = np.asarray(shared.scales.horizons)
     shared_gain, error = _mean_by_blocks(horizons @ (together - apart))
     if promise * (horizons @ HORIZONS) <= max(0, _WORTH_PARTNERS * (shared_gain - error)):
@@ -255,15 +257,13 @@ def _fit_partners(
     if not _LEAST_PARTNERS < beliefs[beliefs > 0].mean() <= _MOST_PARTNERS:
         return None
     # One rule for all may have been shrunk to nothing, so the messages start afresh.
-    causes = _replace_scales(shared, turns=partners.scale_turns(shared, paired.table, data.train))
+    turns = partners.scale_turns(shared, paired.table, data.train)
+    causes = _replace_scales(shared, turns=turns, by_name=by_name)
     causes = _draw_weights(run, causes.replace(params=alone.params), "pairs")
     causes, linked, share = _train_partners(run, causes, paired, pair, beliefs)
-    # Two fits differ by chance, so whether names matter at all is asked of this one alone.
-    alike = dataclasses.replace(linked.table, links=np.full(pair.shape, share, np.float32))
-    fit, nameless = (_validate(causes, x).fit for x in (linked, linked._replace(table=alike)))
-    gain, error = _mean_by_blocks(horizons @ (fit - nameless))
-    lead = sum(_mean_by_blocks(horizons @ (fit - together)))  # At best, to within its error.
-    if gain < _CLEAR * error or lead < _WORTH_PARTNERS * shared_gain:
+    # Two fits differ by chance, so this one gets the benefit of its error. The verdict decides.
+    lead = sum(_mean_by_blocks(horizons @ (_validate(causes, linked).fit - together)))
+    if lead < max(0, _WORTH_PARTNERS * shared_gain):
         return None
     causes = _replace_scales(causes, threshold=_choose_threshold(causes, linked), share=share)
     return causes, alone.replace(scales=shared.scales)

@@ -240,6 +240,12 @@ def follow(model: Model, data: Trajectories, episodes: np.ndarray, past: bool) -
     return infer(model, data, episodes, walls(model, data), past)
 
 
+def group_episodes(data: Trajectories, episodes: np.ndarray, crowd: int) -> list[np.ndarray]:
+    """As many at a time as `follow` has room for."""
+    stride = max(1, _LINKS_AT_ONCE // (data.num_steps * crowd**2))
+    return [episodes[first : first + stride] for first in range(0, len(episodes), stride)]
+
+
 def walls(model: Model, data: Trajectories) -> np.ndarray:
     """`[2, P]`, where positions stop in the arena of `data`, in common units."""
     if model.support.inset is None or data.bounds is None:
@@ -291,10 +297,7 @@ def _cuts(stepper: Stepper, frames: np.ndarray | None, past: bool = True) -> Ite
     if not model.has_links:
         yield from _cut(stepper, *np.nonzero(chosen))
         return
-    episodes = np.flatnonzero(chosen.any(1))
-    stride = max(1, _LINKS_AT_ONCE // (data.num_steps * stepper.crowd**2))
-    for first in range(0, len(episodes), stride):
-        group = episodes[first : first + stride]
+    for group in group_episodes(data, np.flatnonzero(chosen.any(1)), stepper.crowd):
         found, (index, step) = follow(model, data, group, past), np.nonzero(chosen[group])
         yield from _with_links(_cut(stepper, group[index], step), group, found)
 

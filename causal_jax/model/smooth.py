@@ -43,6 +43,7 @@ class Scales(struct.PyTreeNode):
       freedom: the gain on effects that have no simple form.
       threshold: the `strength` at which an edge is as likely as not.
       share: of the pairs that are `partners`. None if one rule holds for all.
+      by_name: whether, in training, the same pairs were partners in every episode.
       turns: the gain on each of a sender's `recent_turns`, for partners only. With one rule for
         all, these would mostly serve a follower, which remembers what its leader did.
     """
@@ -57,6 +58,7 @@ class Scales(struct.PyTreeNode):
     freedom: float
     threshold: float
     share: float | None = None
+    by_name: bool | None = None
     turns: Array | None = None
 
 

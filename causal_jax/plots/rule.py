@@ -73,7 +73,7 @@ def list_panels(network: Network) -> list[Panel]:
         return _series_panels(rule, network.pairs)
     along = "distance"
     if rule.bearing.notna().any() and (rule.bearing % 180).round(3).nunique() == 1:
-        along, side = "distance ahead (+) or behind (−)", np.where(abs(rule.bearing) < 90, 1, -1)
+        along, side = "distance ahead (+) or behind (−)", np.where(abs(rule.bearing) > 90, -1, 1)
         rule = rule.assign(distance=side * rule.distance, bearing=np.nan, heading=np.nan)
     panels, groups = [], rule.groupby(["cause", "effect", "kind"], sort=False)
     for (cause, effect, kind), cells in sorted(groups, key=lambda x: -x[1].steps.sum()):

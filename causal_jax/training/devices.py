@@ -75,8 +75,10 @@ def over_seeds[Item, Result](
     if len(seeds) == 1 or jax.device_count() > 1:
         return list(map(train, seeds))
 
+    outer = getattr(_THREAD, "abandoned", ())
+
     def run(seed: Item) -> Result:
-        _THREAD.abandoned = abandoned
+        _THREAD.abandoned = (*outer, abandoned)
         stop_if_abandoned()
         return train(seed)
 
@@ -89,7 +91,7 @@ def over_seeds[Item, Result](
 
 def stop_if_abandoned() -> None:
     """Ends a seed of `over_seeds` after Ctrl-C, which only the main thread sees."""
-    if hasattr(_THREAD, "abandoned") and _THREAD.abandoned.is_set():
+    if any(event.is_set() for event in getattr(_THREAD, "abandoned", ())):
         raise futures.CancelledError
 
 

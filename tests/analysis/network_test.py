@@ -4,7 +4,7 @@ import pytest
 from scipy import signal, stats
 
 import causal_jax as cj
-from causal_jax.analysis import pairs
+from causal_jax.analysis import lags, pairs
 from causal_jax.analysis.messages import Messages
 from causal_jax.learn.corpus import open_corpus
 from causal_jax.learn.folds import split_folds
@@ -47,8 +47,8 @@ def test_the_lag_is_the_delay_of_a_response():
     surprises[5:, 1, 0] += 0.2 * surprises[:-5, 0, 1]
     ids = np.tile([[0, 1], [1, 0]], (steps, 1))
     found = Messages(None, ids, *[None] * 5, surprises.reshape(-1, 2, 2))
-    lags = pairs.find_lags(found, ids, np.arange(steps).repeat(2), ids[:2])
-    np.testing.assert_array_equal(lags, [np.nan, 5])
+    delays = lags.find_lags(found, ids, np.arange(steps).repeat(2), ids[:2])
+    np.testing.assert_array_equal(delays, [np.nan, 5])
 
 
 @pytest.mark.parametrize("shape", [(1, 3001, 3), (40, 31, 3, 2), (3, 700, 3, 2)])
@@ -59,7 +59,8 @@ def test_each_step_is_tested_once_by_a_model_that_never_saw_it(shape):
     folds = split_folds(corpus, rng)
     np.testing.assert_array_equal(np.sum([fold.tested for fold in folds], 0), corpus.live)
     for rest, tested in folds:
-        assert not np.any((np.array(rest.train) | rest.held_out) & tested)
+        assert not np.any(np.array(rest.train) & tested) and np.any(rest.held_out)
+        assert not data.is_series or not np.any(np.array(rest.held_out) & tested)
         assert 0.4 < np.mean(tested) < 0.6
 
 
@@ -68,7 +69,8 @@ def test_series_get_their_links_lags_leader_and_rule():
     x[2:, 1] += 0.6 * x[:-2, 0]
     x[1:, 2] -= 0.5 * x[:-1, 1]
     data = cj.Trajectories(10 * x[None] + 5, tuple("abcd"))
-    network = cj.find_network(cj.discover(data, KEY), data, KEY)
+    reordered = cj.Trajectories(data.states[:, :, ::-1, 0], tuple("dcba"))
+    network = cj.find_network(cj.discover(data, KEY), reordered, KEY)
     graph = network.to_networkx()
     assert len(network.pairs) == 12 and set(graph) == set("abcd")
     assert set(graph.edges(data="lag")) == {("a", "b", 2), ("b", "c", 1)}
