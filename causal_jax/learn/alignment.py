@@ -18,7 +18,7 @@ from causal_jax.learn.table import Table
 from causal_jax.model.encoding import Batch, Nodes, Shape
 from causal_jax.model.gated import Gated, Networks
 from causal_jax.model.model import Model
-from causal_jax.model.outlines import NUMBERS, outlined, with_outlines
+from causal_jax.model.outlines import NUMBERS, Layer, outlined, with_outlines
 from causal_jax.model.slots import closest_approach
 from causal_jax.training.layers import Array, Params, dot, length
 from causal_jax.training.log import CHUNK
@@ -58,7 +58,7 @@ class Aligned(NamedTuple):
     """
 
     model: Model
-    outlines: Params | None
+    outlines: Layer | None
 
 
 class _Agreement(NamedTuple):
@@ -79,7 +79,9 @@ def align(source: Model, model: Model, table: Table, rng: np.random.Generator) -
     params = conversion.convert_weights(source, model, table.batch(np.zeros(1, int)))
     distance = np.linalg.norm(table.offsets(np.arange(len(table.senders)))[:, 0], axis=-1)
     plain = _as_layer(np.zeros((NUMBERS, table.nodes.attributes.shape[1] + 1)))
-    params = jax.device_put(with_outlines(params, params["graph"].get("outlines", plain)))
+    params = jax.device_put(
+        params if "outlines" in params["graph"] else with_outlines(params, plain)
+    )
     batch, time = _draw(table, distance, table.usable, rng), _time_scale(model, table)
     contact = _measure_contact(source, networks, params, batch, rng)
 
@@ -191,7 +193,7 @@ def _fit_outlines(
     scales: _Scales,
     contact: float,
     rng: np.random.Generator,
-) -> Params | None:
+) -> Layer | None:
     """An outline for each type, or None if those in `params` do nearly as well."""
     assert isinstance(model.causes, Gated)
     networks, first = model.causes.networks, params["graph"]["outlines"]
@@ -199,7 +201,7 @@ def _fit_outlines(
     types = types if len(types) else np.eye(types.shape[1])[-1:]
     weights, unchanged = np.hstack([first["kernel"], first["bias"]]), np.zeros(2 * len(types))
 
-    def outlines(added: np.ndarray, clearance: float = 0.0) -> Params:
+    def outlines(added: np.ndarray, clearance: float = 0.0) -> Layer:
         growth, flat = contact * added.reshape(2, -1)
         # The smallest type comes nearest to the walls, and so sets the range of positions.
         inset = (growth - growth.min()) * model.encoding.length / model.encoding.stride
@@ -229,8 +231,9 @@ def _fit_outlines(
     return outlines(added) if is_reshaped else None
 
 
-def _as_layer(matrix: np.ndarray) -> Params:
-    return {"kernel": np.float32(matrix[:, :-1]), "bias": np.float32(matrix[:, -1:])}
+def _as_layer(matrix: np.ndarray) -> Layer:
+    kernel, bias = np.split(matrix.astype(np.float32), [-1], 1)
+    return {"kernel": kernel, "bias": bias}
 
 
 def _draw(

@@ -14,14 +14,13 @@ from causal_jax.learn.scaling import network_shape
 from causal_jax.model.encoding import Batch, Nodes, Shape
 from causal_jax.model.gated import Gated
 from causal_jax.model.model import Model
+from causal_jax.model.outlines import Layer
 from causal_jax.model.schema import Schema
 from causal_jax.model.slots import describe
 from causal_jax.training.layers import Array, Params, join
 
 _PROBES = 8  # Random objects for each input.
 _SAME_UNITS = 1.5  # The most that the spread of a feature differs by, between two samples.
-
-Layer = dict[str, np.ndarray]  # A kernel and a bias.
 
 
 def convert_weights(source: Model, target: Model, batch: Batch) -> Params:

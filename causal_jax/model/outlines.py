@@ -9,11 +9,15 @@ Only a model that started from another has outlines.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from causal_jax.model.encoding import Nodes
 from causal_jax.training.layers import Params, dot, length
 
 NUMBERS = 4
+
+Layer = dict[str, np.ndarray]  # A kernel and a bias.
+
 _APART = 1e-3  # Overlapping outlines keep this much of their offset, so that it has a direction.
 
 
@@ -39,6 +43,6 @@ def outlined(params: Params, own: Nodes, senders: Nodes) -> tuple[Nodes, Nodes]:
     return own._replace(gap=own.gap - mine[2]), senders._replace(position=position)
 
 
-def with_outlines(params: Params, outlines: Params | None) -> Params:
+def with_outlines(params: Params, outlines: Layer | None) -> Params:
     """The weights with these outlines, or as they are if there are none."""
     return {**params, "graph": {**params["graph"], "outlines": outlines}} if outlines else params

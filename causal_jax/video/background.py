@@ -274,7 +274,7 @@ def _with_shadows(background: Background, pictures: Sequence[np.ndarray]) -> Bac
         areas.append(np.bincount(labels[mask > 0].astype(int), minlength=count)[1:])
         cores.append(np.bincount(labels[core > 0].astype(int), minlength=count)[1:])
         lights.append(background.light(picture)[shade := mask > core])
-        far += np.count_nonzero(mask > cv2.dilate(core, _NEAR))
+        far += cv2.countNonZero(cv2.subtract(mask, cv2.dilate(core, _NEAR)))
         x, y = (cv2.Sobel(core, cv2.CV_32F, *axis, ksize=5)[shade] for axis in ((1, 0), (0, 1)))
         sides.append(x + 1j * y)
     area, core, light, side = map(np.concatenate, (areas, cores, lights, sides))

@@ -12,7 +12,7 @@ from causal_jax.analysis import transfer
 from causal_jax.analysis.transfer import identify
 from causal_jax.analysis.verdict import examine
 from causal_jax.cli.main import main
-from causal_jax.learn import conversion, scaling
+from causal_jax.learn import alignment, conversion, scaling
 from causal_jax.learn.corpus import list_frames, open_corpus
 from causal_jax.learn.gated import Learner
 from causal_jax.learn.run import Run
@@ -21,6 +21,7 @@ from causal_jax.model.encoding import Nodes
 from causal_jax.model.gated import Gated
 from causal_jax.model.outlines import outlined
 from causal_jax.training.log import Log
+from experiments import pymunk_gas
 
 KEY, STORED = jax.random.key(0), Path(__file__).parents[1] / "formats"
 QUICK = cj.DiscoverConfig(updates=200, candidates=4)  # Other tests compile these shapes.
@@ -56,6 +57,21 @@ def test_a_source_gives_no_edges_to_objects_that_never_met(gas_model, gas, one_t
         gas_model, cj.Trajectories(states.swapaxes(1, 2), gas.feature_names)
     )
     assert found is fresh and not report["used"] and "verdict" in report["explanation"]
+
+
+def test_an_engine_whose_discs_overlap_gets_no_edges_as_they_part(gas_model):
+    data, rng = pymunk_gas.record(cj.HardSpheres(), KEY, 1, 200), np.random.default_rng(0)
+    corpus = open_corpus([data], QUICK, rng, raw=False)
+    sample = corpus.read(corpus.schema, list_frames(corpus.train), alignment.SENDERS)
+    model = gas_model.replace(
+        schema=corpus.schema, encoding=scaling.fit_encoding(sample, corpus.schema)
+    )
+    table = Table.encode(sample, model.schema, model.encoding)
+    model, outlines = alignment.align(gas_model, model, table, rng)
+    growth, flat, _, clearance = outlines["bias"][:, 0] * model.encoding.length
+    assert growth == flat == 0 and clearance > 10
+    assert model.encoding.length == pytest.approx(gas_model.encoding.length, rel=0.01)
+    assert model.causes.contact * model.encoding.length == pytest.approx(1.5 * 20, rel=0.1)
 
 
 def test_converted_weights_compute_what_the_sources_did():
