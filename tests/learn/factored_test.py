@@ -12,7 +12,7 @@ from causal_jax.analysis.factored import describe_signals
 from causal_jax.analysis.independence import find_groups
 from causal_jax.cli.main import main
 from causal_jax.control.gym import ModelEnv
-from causal_jax.learn.series.factored import always_holds
+from causal_jax.learn.series.factored import always_holds, is_noiseless
 from causal_jax.learn.series.table import read_table, series_schema
 from causal_jax.learn.signals import Steps
 
@@ -111,6 +111,12 @@ def test_a_slope_that_passes_through_zero_keeps_its_edge_and_one_that_rests_ther
     sizes = np.stack([wave, floor, faint], 1)[:, None].repeat(2, 1)
     found = always_holds(sizes, np.array([[0.01], [0.3]]))
     assert found.tolist() == [[True, False, False], [False] * 3]
+
+
+def test_a_few_missed_impacts_are_no_noise_unless_they_are_much_of_the_change():
+    noise, impacts = np.random.default_rng(0).normal(size=2000), np.arange(2000) % 200 == 0
+    errors = np.stack([0.1 * noise + 4 * impacts, 0.3 * noise, 10 * impacts])
+    assert is_noiseless(errors).tolist() == [True, False, False]
 
 
 def test_the_forecast_is_constant_in_non_parents_and_is_stored(model, fresh, tmp_path):

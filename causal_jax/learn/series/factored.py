@@ -22,6 +22,7 @@ _STEADY, _FEW = 0.7, 0.1  # Of an edge's threshold, and a share of the steps.
 _MOST, _PILED = 0.6, 0.7  # Shares of the steps, and of those in which an edge is off.
 _RARE, _COMMON = 0.002, 0.03  # The share of steps that an edge must be on in: with a test, or none.
 _NOISY, _SIGMAS = 0.05, 3.0  # The former is a share of the variance that the network leaves.
+_HARD, _MOST_LEFT = 0.01, 0.25  # A share of the steps, and of the variance with those steps.
 _LEAST_ROWS, _SHARE = 1000, 2.0  # The latter is of the run's updates.
 _MOST_SLOPES, _MOST_WORK = 40_000_000, 1e9  # The latter is weights times updates.
 _COPIES, _JITTER = 3, 0.15  # Of the rows. f also learns from the joint network, near each.
@@ -124,10 +125,17 @@ def _choose_thresholds(causes: Factored, x: np.ndarray, y: np.ndarray) -> np.nda
     moves = slopes * news[:, None]
     gains = moves * (moves + 2 * errors.T[..., None])
     helps = gains.mean(0) * len(gains) ** 0.5 > _SIGMAS * gains.std(0)
-    plain = (share > _COMMON) & (np.square(errors).mean(1) < _NOISY)[:, None]
+    plain = (share > _COMMON) & is_noiseless(errors)[:, None]
     allowed = (share > _RARE) & (helps | plain)
     allowed[np.diag_indices(len(y))] = False
     return np.where(allowed, thresholds, np.inf).astype(np.float32)
+
+
+def is_noiseless(errors: np.ndarray) -> np.ndarray:
+    """`[N]`, from standardised errors `[N, R]`. A few hard steps, such as impacts, are no noise."""
+    squares = np.sort(np.square(errors), 1)
+    usual = squares[:, : round((1 - _HARD) * squares.shape[1])]
+    return np.asarray((usual.mean(1) < _NOISY) & (squares.mean(1) < _MOST_LEFT))
 
 
 def always_holds(sizes: np.ndarray, deviation: np.ndarray) -> np.ndarray:
