@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import gymnasium
 import jax
@@ -15,17 +15,37 @@ from causal_jax.envs import base
 from causal_jax.envs.gym import PusherEnv
 from causal_jax.training.layers import Array
 
+Policy = Callable[[np.ndarray], np.ndarray]  # From a batch of observations to their actions.
+
 _AGENTS, _TOUCHING = 3, 0.3
+_PUSHER, _DISCOUNT, _NEARNESS = envs.Pusher(), 0.95, 0.3
+_TESTED, _EPISODE = 512, 100  # Episodes, and their steps.
 
 
 class Task(NamedTuple):
-    """`settings` go to the buffer, and `true` gives the graph for the baseline that may see it."""
+    """What all arms share.
+
+    Attributes:
+      make: the environment that the agent trains in.
+      settings: of the buffer.
+      true: gives the graph, for the baseline that may see it.
+      steps: of the plain agent.
+      updates: for each step.
+      agent: SAC's settings.
+      copies: of the environment, which run side by side.
+      view: what the networks read of observations. If None, all of them, normalised.
+      test: a policy's mean return from a seed, if that is not the return in `make()`.
+    """
 
     make: Callable[[], gymnasium.Env]
     settings: dict[str, object]
     true: control.Dynamics
-    steps: int  # For the plain agent.
-    discount: float
+    steps: int
+    updates: int
+    agent: dict[str, object]
+    copies: int = 1
+    view: Callable[[jax.Array], jax.Array] | None = None
+    test: Callable[[Policy, int], float] | None = None
 
 
 class Spread(gymnasium.Env):
@@ -94,13 +114,67 @@ def spread() -> Task:
     true = control.Simulated(_SpreadGraph(), spread_reward)
     true.action_range = np.stack([np.full((2 * _AGENTS, 2), x) for x in (-1, 1)])
     settings = {"types": true.kinds.tolist(), "reward": spread_reward, "shuffle": True}
-    return Task(Spread, settings | {"actors": range(_AGENTS)}, true, 40_000, 0.9)
+    agent: dict[str, object] = {"gamma": 0.9, "ent_coef": "auto_0.1"}
+    return Task(Spread, settings | {"actors": range(_AGENTS)}, true, 40_000, 4, agent)
+
+
+def shaped_reward[X: (jax.Array, np.ndarray)](state: X, action: X, after: X) -> X:
+    """The target's progress to the goal, less a cost for the pusher's distance from it.
+
+    The discounted progress ranks policies as the task's own reward does. Without the cost,
+    contacts are too rare for SAC to learn from.
+    """
+    goal = _PUSHER.side / 2
+    offsets = state[1, :2] - goal, after[1, :2] - goal, after[1, :2] - after[0, :2]
+    before, now, gap = ((x**2).sum() ** 0.5 / _PUSHER.side for x in offsets)
+    return cast(X, (before - now) / (1 - _DISCOUNT) - _NEARNESS * (gap - 0.4))
+
+
+class ShapedPusher(PusherEnv):
+    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict[str, object]]:
+        state, (after, _, ended, cut, info) = self._state, super().step(action)
+        return after, float(shaped_reward(state, np.asarray(action), after)), ended, cut, info
+
+
+def pusher_view(states: jax.Array) -> jax.Array:
+    """From `[B, N, 4]` to `[B, 17]`: the pusher, the target, and how they and the goal lie."""
+    places, velocities = 4 * states[:, :2, :2] / _PUSHER.side - 2, states[:, :2, 2:] / 80
+    (pusher, target), (thrust, drift) = places.swapaxes(0, 1), velocities.swapaxes(0, 1)
+    gap, distance = (jnp.linalg.norm(x, axis=1, keepdims=True) for x in (target - pusher, target))
+    ahead, outward = (target - pusher) / gap, target / (distance + 0.2)
+    along = jnp.stack([ahead * outward, drift * outward, (thrust - drift) * ahead], 1).sum(2)
+    vectors = pusher, thrust, target, drift, target - pusher, ahead
+    return jnp.hstack([*vectors, gap - 1.5, distance - 1.3, along])
+
+
+def play_pusher(policy: Policy, seed: int) -> float:
+    """By the task's own reward, in episodes that run side by side."""
+    key = jax.random.key(seed)
+    states, total = _starts(jax.random.split(key, _TESTED)), 0.0
+    for _ in range(_EPISODE):
+        step = _steps(key, states, policy(np.asarray(states)))
+        states, total = step.state, total + float(np.mean(step.reward))
+    return total
+
+
+_starts, _steps = jax.jit(jax.vmap(_PUSHER.init)), jax.jit(jax.vmap(_PUSHER.step, (None, 0, 0)))
 
 
 def pusher() -> Task:
-    world = envs.Pusher()
-    settings: dict[str, object] = {"types": world.types.tolist(), "shuffle": True}
-    return Task(PusherEnv, settings, control.Simulated(world), 160_000, 0.97)
+    true = control.Simulated(_PUSHER, shaped_reward)
+    true.kinds = true.kinds.clip(max=1)  # Only the reward tells the target from a bystander.
+    settings = {"types": true.kinds.tolist(), "reward": shaped_reward, "shuffle": True}
+    agent: dict[str, object] = {
+        "gamma": _DISCOUNT,
+        "tau": 0.02,
+        "policy_delay": 2,
+        "ent_coef": "auto_0.03",
+        "target_entropy": -1.0,
+        "use_sde": True,  # In SBX this holds the noise, here for 5 steps.
+        "sde_sample_freq": 5,
+        "use_sde_at_warmup": True,
+    }
+    return Task(ShapedPusher, settings, true, 70_400, 3, agent, 10, pusher_view, play_pusher)
 
 
 TASKS = {"pusher": pusher, "spread": spread}

@@ -4,11 +4,13 @@ pip install mpe2 tfp-nightly && pip install --no-deps sbx-rl
 python -m experiments.agents --out=DIR
 
 SBX is Stable-Baselines3 with its updates in JAX. Every arm has the same agent and the same number
-of updates for each step. `true_graph` is a baseline that sees the truth.
+of updates for each step. `true_graph` is a baseline that sees the truth, and `shuffled` one that
+uses no graph, and only swaps objects that are alike.
 """
 
 import functools
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -20,13 +22,32 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from causal_jax.control import Transitions
+from causal_jax.control.interface import Reward
 from causal_jax.control.sb3 import CausalReplayBuffer
 from causal_jax.training.regression import Regressor, fit_mlp
 from experiments import runs
 from experiments.agent_tasks import TASKS
 
-_ARMS = ("plain", "ours", "true_graph", "rollouts")
-_UPDATES, _EVERY, _TESTS, _EPISODES = 4, 50, 8, 50  # Updates a step, in bursts; then the tests.
+_ARMS = ("plain", "ours", "true_graph", "shuffled", "rollouts")
+_EVERY, _TESTS, _EPISODES = 50, 8, 50  # Steps between bursts of updates; then the tests.
+
+
+class ShuffledBuffer(CausalReplayBuffer):
+    """No graph: whole recorded transitions, in which objects of one kind swap places."""
+
+    def learn(self) -> None:
+        self.proposes = True
+
+    def propose(self) -> Transitions:
+        real, kinds = self.draw(1024), np.asarray(self.types)
+        order = np.empty((len(real.state), len(kinds), 1), int)
+        mixed = np.argsort(kinds + np.random.random(order.shape[:2]))
+        order[:, np.argsort(kinds), 0] = mixed
+        state, action, after = (
+            np.take_along_axis(x, order, 1) if x.ndim == 3 else x for x in real[:3]
+        )
+        reward = np.asarray(_rewards(self.reward, state, action, after))
+        return Transitions(state, action, after, reward, real.terminated)
 
 
 class RolloutBuffer(CausalReplayBuffer):
@@ -51,11 +72,31 @@ class RolloutBuffer(CausalReplayBuffer):
         guess = np.asarray(self.mlp(self._inputs(new))) * self.varies
         after, reward = new.state + guess[:, :-1].reshape(new.state.shape), guess[:, -1]
         if self.reward:
-            reward = np.asarray(jax.jit(jax.vmap(self.reward))(new.state, new.action, after))
+            reward = np.asarray(_rewards(self.reward, new.state, new.action, after))
         return new._replace(next_state=after, reward=reward)
 
     def _inputs(self, some: Transitions) -> np.ndarray:
         return np.hstack([x.reshape(len(x), -1) for x in some[:2]])
+
+
+@jax.jit(static_argnums=0)
+def _rewards(reward: Reward, state: jax.Array, action: jax.Array, after: jax.Array) -> jax.Array:
+    return jax.vmap(reward)(state, action, after)
+
+
+def _networks(view: Callable[[jax.Array], jax.Array]) -> dict[str, type]:
+    """SBX's actor and critics, reading a `view` of the observations."""
+    from sbx.common.policies import SquashedGaussianActor, VectorCritic
+
+    class Actor(SquashedGaussianActor):
+        def __call__(self, states: jax.Array) -> object:
+            return super().__call__(view(states))
+
+    class Critics(VectorCritic):
+        def __call__(self, states: jax.Array, actions: jax.Array) -> object:
+            return super().__call__(view(states), actions)
+
+    return {"actor_class": Actor, "vector_critic_class": Critics}
 
 
 def run(case: str, seed: int) -> dict:
@@ -63,33 +104,42 @@ def run(case: str, seed: int) -> dict:
     from sbx import SAC
 
     name, arm = case.split("-")
-    task, start = TASKS[name](), time.perf_counter()
-    buffers: dict[str, type[ReplayBuffer]] = {"plain": ReplayBuffer, "rollouts": RolloutBuffer}
+    task, start = TASKS[name](), time.process_time()
+    buffers: dict[str, type[ReplayBuffer]] = {
+        "plain": ReplayBuffer,
+        "shuffled": ShuffledBuffer,
+        "rollouts": RolloutBuffer,
+    }
     settings = {"plain": {}, "true_graph": task.settings | {"world": task.true}}
-    env = VecNormalize(DummyVecEnv([task.make]), norm_reward=False)
+    env = VecNormalize(DummyVecEnv([task.make] * task.copies), True, not task.view, False)
     agent = SAC(
         "MlpPolicy",
         env,
         learning_rate=1e-3,
         learning_starts=1000,
         batch_size=128,
-        gamma=task.discount,
-        train_freq=_EVERY,
-        gradient_steps=_EVERY * _UPDATES,
-        ent_coef="auto_0.1",
+        train_freq=_EVERY // task.copies,
+        gradient_steps=_EVERY * task.updates,
         replay_buffer_class=buffers.get(arm, CausalReplayBuffer),
         replay_buffer_kwargs=settings.get(arm, task.settings),
-        policy_kwargs={"net_arch": [64, 64]},
+        policy_kwargs={"net_arch": [64, 64]} | (_networks(task.view) if task.view else {}),
         seed=seed,
+        **task.agent,
     )
-    test = VecNormalize(DummyVecEnv([lambda: Monitor(task.make())]), False, norm_reward=False)
+
+    def test(seed: int) -> float:
+        if task.test:
+            return task.test(lambda seen: agent.predict(seen, deterministic=True)[0], seed)
+        fresh = VecNormalize(DummyVecEnv([lambda: Monitor(task.make())]), False, norm_reward=False)
+        fresh.obs_rms = env.obs_rms
+        fresh.seed(seed)
+        return float(np.mean(evaluate_policy(agent, fresh, _EPISODES)[0]))
+
     returns = []
     for _ in range(_TESTS if arm == "plain" else _TESTS // 4):
         agent.learn(task.steps // _TESTS, reset_num_timesteps=False)
-        test.obs_rms = env.obs_rms
-        test.seed(10**6 + seed)
-        returns.append(float(np.mean(evaluate_policy(agent, test, _EPISODES)[0])))
-    return {"returns": returns, "steps": task.steps, "seconds": time.perf_counter() - start}
+        returns.append(test(10**6 + seed))
+    return {"returns": returns, "steps": task.steps, "seconds": time.process_time() - start}
 
 
 if __name__ == "__main__":
