@@ -13,7 +13,7 @@ from causal_jax.model.smooth import Smooth, recent_turns, turn
 from causal_jax.training.layers import dot, length
 
 _BLOCK = 8  # Steps that count as one piece of evidence.
-_VECTORS = 7  # In `_products`.
+_VECTORS = 6  # In `_products`.
 _ROUNDS = 30
 _TURN_GAIN, _SCALED_ROWS = 0.5, 2000
 
@@ -92,7 +92,8 @@ def _products(causes: Smooth, on: bool, turns: jax.Array, batch: Batch) -> jax.A
     """`[F, K, B]`: the surprise along some vectors of each pair."""
     axes, own, valid = causes.shape.axes, batch.own, jnp.asarray(batch.valid)
     simple = causes.replace(scales=causes.scales.replace(turns=turns)).simple_vectors(batch)
-    direction, *moves = (turn(x, own.heading, 1) for x in simple)
+    # Without the relative velocity, or all senders of a sluggish receiver would stand out.
+    direction, _, *moves = (turn(x, own.heading, 1) for x in simple)
     near = direction / (1 + length(batch.senders.position - own.position)) ** 2
     error = -causes(batch).predict(on * valid) + batch.change
     surprise = jnp.tanh(error[(causes.shape.vectors - 1) * axes :][:axes, None] / 2)

@@ -247,12 +247,11 @@ def _fit_partners(
     promises = [partners.measure_promise(shared, data.table, x, data.train) for x in labels]
     promise, by_name = max(promises), promises[1] > promises[0]
     pair = labels[by_name]
-    together, apart = (_validate(shared, data, threshold).fit for threshold in (0.0, np.inf))
     horizons = np.asarray(shared.scales.horizons)
-    shared_gain, error = _mean_by_blocks(horizons @ (together - apart))
+    shared_gain, error = _gain_of_messages(shared, data)
     if promise * (horizons @ HORIZONS) <= max(0, _WORTH_PARTNERS * (shared_gain - error)):
         return None
-    alone = _train(run, alone, paired.alone(), _FULL / 2)
+    alone = _train(run, alone, paired.alone(), 2 * _TRIAL)
     beliefs = partners.suspect_pairs(alone, paired.table, pair, data.train)
     if not _LEAST_PARTNERS < beliefs[beliefs > 0].mean() <= _MOST_PARTNERS:
         return None
@@ -261,12 +260,15 @@ def _fit_partners(
     causes = _replace_scales(shared, turns=turns, by_name=by_name)
     causes = _draw_weights(run, causes.replace(params=alone.params), "pairs")
     causes, linked, share = _train_partners(run, causes, paired, pair, beliefs)
-    # Two fits differ by chance, so this one gets the benefit of its error. The verdict decides.
-    lead = sum(_mean_by_blocks(horizons @ (_validate(causes, linked).fit - together)))
-    if lead < max(0, _WORTH_PARTNERS * shared_gain):
+    if sum(_gain_of_messages(causes, linked)) < max(0, (1 + _WORTH_PARTNERS) * shared_gain):
         return None
     causes = _replace_scales(causes, threshold=_choose_threshold(causes, linked), share=share)
     return causes, alone.replace(scales=shared.scales)
+
+
+def _gain_of_messages(causes: Smooth, data: _Data) -> tuple[np.ndarray, np.ndarray]:
+    together, alone = (_validate(causes, data, threshold).fit for threshold in (0.0, np.inf))
+    return _mean_by_blocks(np.asarray(causes.scales.horizons) @ (together - alone))
 
 
 def _train_partners(
