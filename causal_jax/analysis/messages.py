@@ -93,7 +93,7 @@ def choose_horizon(model: Model, corpus: Corpus) -> Model:
         return model
     first = np.eye(len(HORIZONS), dtype=np.float32)[0]
     short = model.replace(causes=causes.replace(scales=causes.scales.replace(reported=first)))
-    if causes.scales.reported[0] or not model.has_edges:
+    if causes.scales.reported[0] or model.has_links or not model.has_edges:
         return short
     masks = corpus.thinned(corpus.live, _PAIRS_AT_ONCE // count)
 
@@ -116,8 +116,8 @@ def among_objects(
     causes = model.causes
     for table in read_tables(model, corpus, masks, candidates):
         if isinstance(causes, Smooth):
-            horizons = tuple(np.flatnonzero(causes.scales.reported).tolist())
-            rows, measure = table.recorded[:, horizons[-1]], functools.partial(_smooth, horizons)
+            horizon = int(np.argmax(causes.scales.reported))
+            rows, measure = table.recorded[:, horizon], functools.partial(_smooth, horizon)
         else:
             rows, measure = table.usable, _sudden
         rows = np.flatnonzero(rows)
@@ -159,25 +159,36 @@ def _sudden(causes: Gated | Linked, batch: Batch) -> tuple[jax.Array, ...]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _smooth(horizons: tuple[int, ...], causes: Smooth, batch: Batch) -> tuple[jax.Array, ...]:
-    """Likewise, with the `horizons` among the D numbers, and with every pair taken for partners."""
-    (mean, variance), values = causes.own(batch), causes.mix(*causes.messages(batch))
+def _smooth(horizon: int, causes: Smooth, batch: Batch) -> tuple[jax.Array, ...]:
+    """Likewise, at that index into `HORIZONS`."""
+    (mean, variance), (values, weights) = causes.own(batch), causes.messages(batch)
+    if causes.scales.turns is None:
+        values = causes.mix(values, weights)
+    else:  # Each sender is tried as the only partner.
+        values *= weights / (causes.scales.rest + weights + 1e-12)
     residual, own, (_, size, rows) = causes.targets(batch) - mean, batch.own, mean.shape
-    chosen, axes = np.array(horizons), causes.shape.axes
-    spread = jnp.asarray(causes.scales.spread)[chosen][..., None]
-
-    def scaled(x: jax.Array) -> jax.Array:
-        """From `[H, D, X, B]`."""
-        x = x[chosen] / spread[..., None] / (len(chosen) * size) ** 0.5
-        return x.reshape(-1, *x.shape[2:])
+    spread, axes = jnp.asarray(causes.scales.spread)[horizon, :, None], causes.shape.axes
+    unit, motion = (
+        spread * size**0.5,
+        slice((causes.shape.vectors - 1) * axes, causes.shape.vectors * axes),
+    )
 
     # An object may be slower, more damped or more restless than the rest, whoever is near.
-    first = (causes.shape.vectors - 1) * axes
     vectors = jnp.concatenate([turn(x, own.heading) for x in (own.velocity, own.place)], 1)
-    vectors = jnp.zeros((size, 2, rows)).at[first : first + axes].set(vectors)
-    shared = jnp.concatenate([vectors, jnp.eye(size)[..., None] * jnp.ones(rows)], 1)
-    controls = jnp.concatenate([mean[:, :, None], shared + 0 * mean[:, :, None]], 2)
-    errors = jnp.stack([residual[0], residual[0] - values[0].sum(1)], 1)
-    surprises = turn((errors / variance[0, :, None] ** 0.5)[first : first + axes], own.heading, 1)
-    weight = 1 / (variance[chosen] / spread**2).mean((0, 1))
-    return scaled(values), scaled(residual[:, :, None])[:, 0], weight, scaled(controls), surprises
+    controls = jnp.concatenate(
+        [
+            mean[horizon, :, None],
+            jnp.zeros((size, 2, rows)).at[motion].set(vectors),
+            jnp.eye(size)[..., None] * jnp.ones(rows),
+        ],
+        1,
+    )
+    explained = values[0].sum(1) * (causes.scales.turns is None)
+    errors = jnp.stack([residual[0], residual[0] - explained], 1) / variance[0, :, None] ** 0.5
+    return (
+        values[horizon] / unit[:, None],
+        residual[horizon] / unit,
+        1 / (variance[horizon] / spread**2).mean(0),
+        controls / unit[:, None],
+        turn(errors[motion], own.heading, 1),
+    )
