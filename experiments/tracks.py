@@ -204,7 +204,7 @@ def society(
         others = np.delete(np.arange(count), effect)
         links[rng.choice(others, rng.choice(3, p=[0.2, 0.5, 0.3]), replace=False), effect] = True
     strengths = links * rng.uniform(0.7, 1.3, links.shape)
-    rng = np.random.default_rng([rng.integers(2**32), noise])
+    rng = np.random.default_rng([int(rng.integers(2**32)), noise])
     z = rng.normal(0, 15, (episodes, count, 2)) @ [1, 1j]
     frames, past = [], [0 * z] * delay
     for _ in range(_BURN_IN + steps + 1):
@@ -220,4 +220,4 @@ def society(
         z, past = z + v, [*past[1:], v]
         frames.append(z)
     tracks = as_tracks(np.stack(frames[_BURN_IN:], 1))
-    return tracks.replace(links=np.broadcast_to(links, (episodes, count, count)))
+    return tracks.replace(links=np.broadcast_to(links, (episodes, *links.shape)))

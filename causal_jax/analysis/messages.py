@@ -114,13 +114,10 @@ def among_objects(
 ) -> Iterator[Messages]:
     """On the steps of `masks`. Lasting links are inferred from the past of each step alone."""
     causes = model.causes
+    horizon = int(np.argmax(causes.scales.reported)) if isinstance(causes, Smooth) else 0
+    measure = functools.partial(_smooth, horizon) if isinstance(causes, Smooth) else _sudden
     for table in read_tables(model, corpus, masks, candidates):
-        if isinstance(causes, Smooth):
-            horizon = int(np.argmax(causes.scales.reported))
-            rows, measure = table.recorded[:, horizon], functools.partial(_smooth, horizon)
-        else:
-            rows, measure = table.usable, _sudden
-        rows = np.flatnonzero(rows)
+        rows = np.flatnonzero(table.recorded[:, horizon])
         if not len(rows):
             continue
         links = infer_links(model, corpus, table, True) if isinstance(causes, Linked) else None

@@ -2,16 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import networkx as nx
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import stats
 
 from causal_jax.analysis import messages, series_messages
 from causal_jax.analysis.lags import find_lags
+from causal_jax.analysis.leaders import rank_leaders
 from causal_jax.analysis.messages import Messages
 from causal_jax.analysis.pairs import Estimates, complete, estimate
 from causal_jax.analysis.rule import find_rule
@@ -34,8 +35,8 @@ _BLOCK = 32  # Steps that count as one piece of evidence.
 # For each step ahead. No model is exact, so a long recording shows some trace of any pair, and the
 # more so where there is time for an influence to pass through a third object.
 _NEGLIGIBLE = 0.003
-_DRAWS = 400
-_COLUMNS = ["cause", "effect", "influence", "low", "high", "q_value", "lag", "steps"]
+
+Lags = Callable[[np.ndarray], np.ndarray]  # From the effect and cause `[P, 2]` of some links.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,7 +128,7 @@ def find_network(
         )
     ]
     found, names = _pool(pieces, model, corpus)
-    pairs, types, leaders = _tabulate(model, [x for x, _ in tests], found, names, rng)
+    pairs, types, leaders = _tabulate([*(x for x, _ in tests), model], found, names, rng)
     if not bounded:
         pairs, types = (x.assign(high=np.inf) for x in (pairs, types))
     return Network(pairs, types, leaders, find_rule(model, corpus))
@@ -178,69 +179,46 @@ def _pool(parts: list[Messages], model: Model, corpus: Corpus) -> tuple[Messages
 
 
 def _tabulate(
-    model: Model,
-    folds: Sequence[Model],
-    found: Messages,
-    names: np.ndarray,
-    rng: np.random.Generator,
+    models: Sequence[Model], found: Messages, names: np.ndarray, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """The pairs, the types and the leaders."""
+    """The pairs, the types and the leaders. The last of the `models` is of the whole data."""
+    causes, schema = models[-1].causes, models[-1].schema
     file, episode, step = found.frames.T.astype(np.int64)
     time = (file * (episode.max() + 1) + episode) * (step.max() // _BLOCK + 2) * _BLOCK + step
     blocks = np.unique(time // _BLOCK, return_inverse=True)[1]
-    kinds = np.array(model.schema.type_names or ["all"], object)
-    ahead = (
-        np.dot(model.causes.scales.reported, HORIZONS) if isinstance(model.causes, Smooth) else 1
+    ahead = np.dot(causes.scales.reported, HORIZONS) if isinstance(causes, Smooth) else 1
+    objects, types = (
+        estimate(found, ends, blocks, _NEGLIGIBLE * ahead) for ends in (found.ids, found.types)
     )
-    least = _NEGLIGIBLE * ahead
-    objects, types = (estimate(found, ends, blocks, least) for ends in (found.ids, found.types))
-    if model.schema.variables:
+    lags: list[Lags] = [lambda links: np.ones(len(links))] * 2
+    if isinstance(causes, Smooth):
+        lags = [functools.partial(find_lags, found, x, time) for x in (found.ids, found.types)]
+    if schema.variables:
         objects = complete(objects, np.bincount(found.ids[:, 0], minlength=len(names)))
-
-    def table(each: Estimates, ends: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
-        q_value = stats.false_discovery_control(each.p_value)
-        links = np.column_stack([each.effect, each.cause])[q_value < LINKED]
-        lag = np.full(len(q_value), np.nan)
-        if isinstance(model.causes, Smooth):
-            lag[q_value < LINKED] = find_lags(found, ends, time, links)
-        elif not model.schema.variables:
-            lag[q_value < LINKED] = 1
-        elif each is objects:
-            lags = {k: v for x in (*folds, model) for k, v in series_messages.list_lags(x).items()}
-            lag[q_value < LINKED] = [lags.get((i, j), np.nan) for j, i in links.tolist()]
-        size = each.influence.clip(0)
-        ends = labels[each.cause], labels[each.effect]
-        columns = *ends, size, (size - each.margin).clip(0), size + each.margin, q_value, lag
-        rows = pd.DataFrame(dict(zip(_COLUMNS, (*columns, each.steps), strict=True)))
-        rows = rows.astype({"lag": "Int64"})
-        return rows.sort_values(
-            ["q_value", "influence"], ascending=[True, False], ignore_index=True
-        )
-
-    kind = np.zeros((len(names), len(kinds)), int)
-    np.add.at(kind, (found.ids[:, 0], found.types[:, 0]), 1)
-    leaders = pd.DataFrame({"name": names, "type": kinds[kind.argmax(1)]})
-    leaders = leaders.assign(**_find_leads(objects, kind.sum(1), rng))
-    leaders = leaders.sort_values("lead", ascending=False, ignore_index=True, kind="stable")
-    leaders.insert(0, "rank", leaders.lead.rank(ascending=False, method="min").astype(int))
-    return table(objects, found.ids, names), table(types, found.types, kinds), leaders
+        known = {k: v for x in models for k, v in series_messages.list_lags(x).items()}
+        lags = [
+            lambda links: np.array([known.get((i, j), np.nan) for j, i in links.tolist()]),
+            lambda links: np.full(len(links), np.nan),
+        ]
+    kinds = np.array(schema.type_names or ["all"], object)
+    steps = np.zeros((len(names), len(kinds)), int)
+    np.add.at(steps, (found.ids[:, 0], found.types[:, 0]), 1)
+    leaders = rank_leaders(objects, names, kinds[steps.argmax(1)], steps.sum(1), rng)
+    return _list_pairs(objects, names, lags[0]), _list_pairs(types, kinds, lags[1]), leaders
 
 
-def _find_leads(
-    found: Estimates, steps: np.ndarray, rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    """For objects that were seen in so many `steps [N]`, with a bootstrap over blocks of time.
-
-    A crowd raises what an object gives and what it receives alike, and so leaves their ratio.
-    """
-    noise, totals, draws = rng.normal(size=(found.errors.shape[0], _DRAWS)), [], []
-    for end in (found.cause, found.effect):
-        entries = found.exposure / steps[end].clip(1), (end, np.arange(len(end)))
-        summed = sparse.csr_array(entries, (len(steps), len(end)))
-        totals.append((summed @ found.influence).clip(0))
-        draws.append((totals[-1][:, None] + (summed @ found.errors.T) @ noise).clip(0))
-    # The mean of the draws is near zero for an object of which little is known.
-    leads = (draws[0] - draws[1]) / (draws[0] + draws[1] + 1e-12)
-    low, high = np.quantile(leads, [0.025, 0.975], axis=1)
-    lead = leads.mean(1).clip(low, high)
-    return {"lead": lead, "low": low, "high": high, "given": totals[0], "received": totals[1]}
+def _list_pairs(found: Estimates, names: np.ndarray, lags: Lags) -> pd.DataFrame:
+    q_value, size = stats.false_discovery_control(found.p_value), found.influence.clip(0)
+    linked, lag = q_value < LINKED, np.full(len(size), np.nan)
+    lag[linked] = lags(np.column_stack([found.effect, found.cause])[linked])
+    columns = {
+        "cause": names[found.cause],
+        "effect": names[found.effect],
+        "influence": size,
+        "low": (size - found.margin).clip(0),
+        "high": size + found.margin,
+        "q_value": q_value,
+        "lag": pd.array(lag, "Int64"),
+        "steps": found.steps,
+    }
+    return pd.DataFrame(columns).iloc[np.lexsort((-size, q_value))].reset_index(drop=True)

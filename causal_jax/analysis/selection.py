@@ -71,7 +71,7 @@ def select(run: Run, gated: Fit, halved: Evidence | None = None) -> tuple[Fit, E
     if not sudden and first.error > _FAR_WORSE * second.error_alone:
         first = dataclasses.replace(first, loses_to=("own_past_alone",))
     if first.loses_to or first.company.sigmas <= SIGMAS:
-        second = _look_again(run, second, functools.partial(_refit_smooth, second.fit.model))
+        second = _look_again(run, second, functools.partial(_fit_like, second.fit.model))
     if sudden and second.interacts:
         # A few contacts are too little for a test of the gated causes. Once the smooth ones have
         # shown that the objects interact, they are enough to say how.
@@ -134,7 +134,7 @@ def _look_again(run: Run, evidence: Evidence, refit: Callable[[Run], Fit | None]
     return pool_tests(evidence, more) if more else evidence
 
 
-def _refit_smooth(model: Model, run: Run) -> Fit | None:
+def _fit_like(model: Model, run: Run) -> Fit | None:
     fit = fit_smooth(run, model)
     return fit.partnered if fit and fit.partnered and model.has_links else fit
 

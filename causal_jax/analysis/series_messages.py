@@ -43,11 +43,11 @@ def step_series(
     size = max(1, _VALUES_AT_ONCE // count)
     for file in np.unique(frames[:, 0]).tolist():
         data, mine = corpus.cleaned(file), frames[frames[:, 0] == file]
-        walls = np.float32(predictions.walls(model, data))
+        walls = np.asarray(predictions.walls(model, data), np.float32)
         for start in range(0, len(mine), size):
             part = mine[start : start + size]
-            padded = part[np.arange(size) % len(part), 1:].T  # So that it compiles once.
-            (scenes,) = model.schema.scenes(data, *padded, size, walls=walls, crowd=count)
+            episode, step = part[np.arange(size) % len(part), 1:].T  # So that it compiles once.
+            (scenes,) = model.schema.scenes(data, episode, step, size, walls=walls, crowd=count)
             found = jax.device_get(_series(model, scenes.window, scenes.outcome))
             yield part, scenes.window, tuple(x[: len(part)] for x in found)
 
@@ -83,5 +83,5 @@ def _series(model: Model, window: Window, outcome: Outcome) -> tuple[jax.Array, 
     change = (outcome.states[:, 0] - window.states[:, -1]) / model.schema.unit
     residual = values.sum(-1) + change[..., 0] - found.predict(found.expected).reshape(scene)
     unit = jnp.where(series_unit(causes) > 0, series_unit(causes), jnp.inf)
-    known = outcome.present[:, 0] & window.present[:, -1]
+    known = jnp.logical_and(outcome.present[:, 0], window.present[:, -1])
     return senders.reshape(values.shape), values / unit[:, None], residual / unit, known

@@ -1,4 +1,4 @@
-"""Evidence, pooled over an episode, that one object acts on another whose name is known."""
+"""Evidence, pooled over an episode or more, that one object acts on another whose name is known."""
 
 import functools
 
