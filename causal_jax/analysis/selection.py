@@ -115,7 +115,8 @@ def _marks_sudden_changes(gated: Evidence, smooth: Evidence) -> bool:
             is_sudden = alone[marked] > np.quantile(alone[others], 1 - _SUDDEN)
             _, stretch = np.unique(held_out.groups["object_stretches"][marked], return_inverse=True)
             sudden = np.bincount(stretch, is_sudden) >= np.bincount(stretch) / 2
-            by_chance = special.bdtrc(sudden.sum() - 1, len(sudden), _SUDDEN)
+            # Both ends of a collision are marked, and are one piece of evidence.
+            by_chance = special.bdtrc((sudden.sum() - 1) // 2, (len(sudden) + 1) // 2, _SUDDEN)
             if sudden.mean() > 0.5 and by_chance < special.ndtr(-SIGMAS):
                 return True
     return False
