@@ -29,7 +29,8 @@ def rank_leaders(
     # The mean of the draws is near zero for an object of which little is known.
     leads = (draws[0] - draws[1]) / (draws[0] + draws[1] + 1e-12)
     low, high = np.quantile(leads, [0.025, 0.975], axis=1)
-    lead = leads.mean(1).clip(low, high)
+    lead, unknown = leads.mean(1).clip(low, high), ~leads.any(1)
+    low[unknown], high[unknown] = -1, 1
     table = pd.DataFrame({"name": names, "type": types, "lead": lead, "low": low, "high": high})
     table = table.assign(given=totals[0], received=totals[1])
     table.insert(0, "rank", table.lead.rank(ascending=False, method="min").astype(int))

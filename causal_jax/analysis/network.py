@@ -52,7 +52,7 @@ class Network:
       leaders: a row for each object, from the first `rank` on, with its `name`, its `type`, the
         influence that it has `given` and `received`, its `lead` from -1 (only follows) to 1 (only
         leads), and the interval `low` and `high` of that.
-      rule: the learned effect in the user's units, with no rows where there is no data. For
+      rule: the learned effect in the user's units, with no rows without data or a link. For
         objects with positions its columns are `cause` and `effect` (types), `kind` (of lasting
         link, or 0), `distance`, `bearing` and `heading` (the middle of each cell; degrees
         anticlockwise from the receiver's heading; NaN where there is no such angle), `steps`, and
@@ -105,6 +105,7 @@ def find_network(
         if not model.has_edges or not any(mask.any() for mask in job[0].corpus.train):
             return None
         with Log(0 if progress else None) as log:
+            log.bar.set_description("Measuring the network", refresh=False)
             run = Run(job[0].corpus, config, parts, job[1], log)
             return _refit_series(run) if is_series else refit(run, model)
 
@@ -131,7 +132,14 @@ def find_network(
     pairs, types, leaders = _tabulate([*(x for x, _ in tests), model], found, names, rng)
     if not bounded:
         pairs, types = (x.assign(high=np.inf) for x in (pairs, types))
-    return Network(pairs, types, leaders, find_rule(model, corpus))
+    elif not model.has_edges:
+        missable = model.report["evidence"].get("missable_influence", 0)
+        pairs, types = (x.assign(high=x.high.clip(lower=missable)) for x in (pairs, types))
+    # A model has some faint rule for any pair, and a picture of it would look like a finding.
+    links = (pairs if is_series else types).query("q_value < @LINKED")
+    rule, ends = find_rule(model, corpus), ["cause", "effect"]
+    rule = rule[rule.set_index(ends).index.isin(links.set_index(ends).index)]
+    return Network(pairs, types, leaders, rule.reset_index(drop=True))
 
 
 def _refit_series(run: Run) -> Model | None:

@@ -104,7 +104,7 @@ def plot_network(
 
     figure = Figure(figsize=(WIDTH, WIDTH + 0.5))
     axes = figure.add_axes((0, 0.5 / (WIDTH + 0.5), 1, WIDTH / (WIDTH + 0.5)))
-    groups = list(dict.fromkeys(kinds.values()))
+    groups = sorted(set(kinds.values()))  # As in the player.
     colours = {kind: TYPE_COLOURS[i % len(TYPE_COLOURS)] for i, kind in enumerate(groups)}
     places = _draw_ring(axes, names, [colours[kinds[name]] for name in names])
 
@@ -189,7 +189,7 @@ def plot_matrix(network: Network, *, q_value: float = LINKED, most: int = MOST_O
     rows, columns = (pd.Index(names).get_indexer(pairs[end]) for end in ("cause", "effect"))
     values = np.full((count, count), np.nan)
     values[rows, columns] = pairs.influence
-    largest, texts = np.nanmax(values, initial=1e-9), [label(name, 14) for name in names]
+    largest, texts = np.nanmax(values, initial=0) or 1, [label(name, 14) for name in names]
 
     size, height = float(np.clip(190 / count, 5, 9)), WIDTH + 0.5
     margin = 0.4 + _LETTER * size / 9 * min(14, max(map(len, texts))) / 72

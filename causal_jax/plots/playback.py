@@ -146,13 +146,15 @@ def pack_stretch(
     step, place = step[order], place[order]
     known, firsts, who = np.unique(ids[step, place], return_index=True, return_inverse=True)
     types = np.broadcast_to(0 if data.types is None else data.types, data.states.shape[0:3:2])
-    kinds, kind = np.unique(types[episode, place[firsts]], return_inverse=True)
+    shown = types[episode, place[firsts]]
+    labels = [data.type_names[i] if data.type_names else f"type {i}" for i in shown]
+    kinds, kind = np.unique(labels, return_inverse=True)
     numbers = data.numbers(episode)[steps]
     content: dict[str, object] = {
         "numbers": numbers.tolist(),
         "names": [data.object_names[i] if data.object_names else str(i) for i in known],
         "types": kind.tolist(),
-        "typeNames": [data.type_names[i] if data.type_names else f"type {i}" for i in kinds],
+        "typeNames": kinds.tolist(),
         "signals": _signals(data, episode, steps),
     }
     columns = {"who": who, "step": step}

@@ -24,12 +24,14 @@ def summarise(report: dict[str, Any], network: Network | None = None) -> list[st
     """The verdict's explanation, then the network and the leaders, then the other figures."""
     lines = [
         report["explanation"],
-        f"On {report['held_out_transitions']} held-out transitions, "
+        f"On {report['held_out_transitions']} held-out steps, "
         f"{report['edge_share']:.3%} of pairs get an edge.",
         _describe_choices(report["chosen"]),
     ]
     if "series" in report:
         lines[2:] = _describe_series(report["series"])
+    if network is not None and ("kinds" in report["chosen"] or report["chosen"].get("partners")):
+        lines.append("The network pools all episodes. `predict` gives the links of each one.")
     if "transfer" in report:
         lines.append(report["transfer"]["explanation"])
     for answer, text in {True: "moves", False: "does not move"}.items():
