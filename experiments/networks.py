@@ -23,6 +23,7 @@ def measure(data: cj.Trajectories, seed: int) -> dict:
     model = cj.discover(data, jax.random.key(seed))
     pairs = cj.find_network(model, data, jax.random.key(seed)).pairs
     pairs = pairs.astype({"cause": int, "effect": int}).drop(columns="lag")
+    pairs["high"] = np.nan_to_num(pairs.high)  # JSON has no infinity.
     if data.links is not None:
         pairs["true"] = data.links[0, pairs.cause, pairs.effect] > 0
     return {"verdict": model.report["verdict"], "pairs": pairs.to_dict("list")}
