@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
-SLOW = ("2_your_own_tracks", "5_an_rl_agent")
+QUICK = "1_find_the_graph"
 COLAB = ROOT / "tests/colab.txt"
 SMALL = {
     r"EPISODES, UPDATES = .*": "EPISODES, UPDATES = 14, 200",
@@ -40,7 +40,7 @@ def assert_it_shows_pictures(notebook):
 
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(p, marks=[pytest.mark.slow] * (p.stem in SLOW), id=p.stem) for p in NOTEBOOKS],
+    [pytest.param(p, marks=[pytest.mark.slow] * (p.stem != QUICK), id=p.stem) for p in NOTEBOOKS],
 )
 def test_it_runs_at_a_small_size_and_shows_pictures(path, tmp_path):
     assert_it_shows_pictures(nbclient.execute(read_small(path), cwd=tmp_path))

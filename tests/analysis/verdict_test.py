@@ -65,7 +65,11 @@ def test_seeds_give_one_verdict_and_say_if_they_disagree(verdicts, pooled):
 
 @pytest.mark.xdist_group("smooth")
 @pytest.mark.parametrize(
-    ("make", "verdict"), [(tracks.flow, "no_interaction"), (tracks.drift, "common_cause")]
+    ("make", "verdict"),
+    [
+        pytest.param(tracks.flow, "no_interaction", marks=pytest.mark.slow),
+        (tracks.drift, "common_cause"),
+    ],
 )
 def test_neighbours_that_only_give_away_the_place_or_the_camera_get_no_edges(make, verdict):
     config = cj.DiscoverConfig(updates=1000, candidates=4)

@@ -163,6 +163,7 @@ def test_a_rollout_says_where_it_left_the_trained_states(worlds):
     assert result.valid.tolist() == [True, True, True, False, False]
 
 
+@pytest.mark.slow
 def test_a_stored_model_answers_in_double_precision():
     folder = Path(__file__).parents[1] / "formats/1"
     model, data = cj.load_model(folder), cj.load(folder / "trajectories.npz")

@@ -55,8 +55,8 @@ def test_links_without_positions_and_a_constant_feature():
 @pytest.mark.parametrize(
     ("wind", "episodes", "steps", "verdict"),
     [
-        (0.0, 64, 100, "no_interaction"),
-        (2.0, 64, 100, "common_cause"),
+        pytest.param(0.0, 64, 100, "no_interaction", marks=pytest.mark.slow),
+        pytest.param(2.0, 64, 100, "common_cause", marks=pytest.mark.slow),
         (0.0, 1, 60, "too_little_data"),
     ],
 )

@@ -92,6 +92,7 @@ def test_what_if_follows_the_lag_and_the_size(model):
     assert change[23, 1] == pytest.approx(80, rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_table_of_series(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     days = pd.date_range("2010-01-01", periods=3000, name="date")

@@ -12,6 +12,7 @@ from experiments import quiz as experiment
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_the_command_trains_an_agent_that_can_be_loaded_and_stepped(tmp_path):
     assert main(["quiz", "--episodes=64000", f"--out={tmp_path}"]) == 0
     report = json.loads((tmp_path / "report.json").read_text())
