@@ -74,7 +74,7 @@ def infer_links(model: Model, corpus: Corpus, table: Table, past: bool) -> np.nd
 
 
 def batch_with(table: Table, links: np.ndarray | None, rows: np.ndarray) -> Batch:
-    return table.batch(rows).replace(links=None if links is None else links[rows].T)
+    return table.device_batch(rows).replace(links=None if links is None else links[rows].T)
 
 
 def list_ends(table: Table, values: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,6 @@ from causal_jax.model.smooth import Smooth, recent_turns, turn
 from causal_jax.training.layers import dot, length
 
 _BLOCK = 8  # Steps that count as one piece of evidence.
-_VECTORS = 6  # In `_products`.
 _ROUNDS = 30
 _TURN_GAIN, _SCALED_ROWS = 0.5, 2000
 
@@ -37,20 +36,26 @@ def _weigh(causes: Smooth, batch: Batch) -> jax.Array:
     return causes.weigh(batch, batch.change)
 
 
-def measure_promise(shared: Smooth, table: Table, pair: np.ndarray, rows: np.ndarray) -> float:
-    """The nats a number that partners could gain beyond one `shared` rule.
+def measure_promise(
+    shared: Smooth, table: Table, labels: list[np.ndarray], rows: np.ndarray
+) -> list[float]:
+    """Under each of the `labels`, the nats a number that partners could gain beyond one rule.
 
     It is pooled over all pairs, so that none need stand out by itself.
     """
-    scores = _score_pairs(shared, True, table, pair, rows)
-    # Without links, the root of the summed squares is about this (Marchenko and Pastur).
-    chance = np.count_nonzero(scores) ** 0.5 + _VECTORS**0.5
-    return float(np.square(scores).sum() - chance**2) / (2 * len(rows) * shared.shape.changes)
+    products, promises = _map_products(shared, True, table, rows), []
+    for pair in labels:
+        scores = _score_pairs(products, table, pair, rows)
+        # Without links, the root of the summed squares is about this (Marchenko and Pastur).
+        chance = np.count_nonzero(scores) ** 0.5 + len(products) ** 0.5
+        excess = float(np.square(scores).sum() - chance**2)
+        promises.append(excess / (2 * len(rows) * shared.shape.changes))
+    return promises
 
 
 def suspect_pairs(alone: Smooth, table: Table, pair: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """For each label, the probability that its score under a model `alone` is more than chance."""
-    beliefs = _score_pairs(alone, False, table, pair, rows)
+    beliefs = _score_pairs(_map_products(alone, False, table, rows), table, pair, rows)
     scores = beliefs[met := beliefs != 0]
     linked = special.expit(np.sign((scores**3).sum()) * scores - 2)
     for _ in range(_ROUNDS * bool(len(scores))):  # EM, for two Gaussians of unit variance.
@@ -68,15 +73,13 @@ def scale_turns(causes: Smooth, table: Table, rows: np.ndarray) -> np.ndarray:
 
 
 def _score_pairs(
-    causes: Smooth, on: bool, table: Table, pair: np.ndarray, rows: np.ndarray
+    products: np.ndarray, table: Table, pair: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     """For each label, in standard errors, how far surprises go with how that sender lies or moves.
 
-    That is along the mix of vectors in which pairs differ most, with the messages `on` or off.
+    That is along the mix of vectors in which pairs differ most.
     """
-    turns, labels = scale_turns(causes, table, rows), pair.max() + 1
-    products = table.map(functools.partial(_products, causes, on, turns), rows)
-    block = rows // table.crowd // _BLOCK
+    labels, block = pair.max() + 1, rows // table.crowd // _BLOCK
     pieces, piece = np.unique(pair[rows].T * (block.max() + 1) + block, return_inverse=True)
     owner = pieces // (block.max() + 1)
     sums = np.array([np.bincount(piece.ravel(), x.ravel()) for x in products])
@@ -85,6 +88,12 @@ def _score_pairs(
     noise += 1e-6 * (1 + noise.trace()) * np.eye(len(noise))
     mix = linalg.eigh(totals @ totals.T, noise)[1][:, -1]
     return np.asarray(mix @ totals / np.sqrt(np.bincount(owner, (mix @ sums) ** 2, labels) + 1e-30))
+
+
+def _map_products(causes: Smooth, on: bool, table: Table, rows: np.ndarray) -> np.ndarray:
+    """`_products [F, K, R]`, with the messages `on` or off."""
+    turns = scale_turns(causes, table, rows)
+    return np.asarray(table.map(functools.partial(_products, causes, on, turns), rows))
 
 
 @jax.jit

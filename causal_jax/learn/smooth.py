@@ -244,7 +244,7 @@ def _fit_partners(
     None unless they may validate far better than the `shared` rule does on `data`.
     """
     labels = [partners.label_pairs(data.table, by_name) for by_name in (False, True)]
-    promises = [partners.measure_promise(shared, data.table, x, data.train) for x in labels]
+    promises = partners.measure_promise(shared, data.table, labels, data.train)
     promise, by_name = max(promises), promises[1] > promises[0]
     pair = labels[by_name]
     horizons = np.asarray(shared.scales.horizons)
