@@ -26,7 +26,7 @@ def find_moved_types(corpus: Corpus, evidence: Evidence) -> np.ndarray | None:
         return None
     sample = corpus.read(schema, held_out.table.frames, held_out.table.candidates, corpus.held_out)
     real, moved = np.square(evidence.errors).sum(1), np.full(len(schema.type_names), np.nan)
-    errors = held_out.errors(held_out.causes, held_out.table.alone())
+    errors = held_out.score(held_out.causes, held_out.table.alone()).errors
     alone = np.isclose(errors, evidence.errors, atol=1e-5).all(1)
     for kind in range(len(moved)):
         if (mine := alone & (held_out.types == kind)).sum() < _LEAST_ROWS:
@@ -35,7 +35,7 @@ def find_moved_types(corpus: Corpus, evidence: Evidence) -> np.ndarray | None:
         action[rows[mine]] = action[np.random.default_rng(kind).permutation(rows[mine])]
         shuffled = sample._replace(seen=sample.seen._replace(action=action))
         table = Table.encode(shuffled, schema, model.encoding).alone()
-        other = np.square(held_out.errors(held_out.causes, table)).sum(1)
+        other = np.square(held_out.score(held_out.causes, table).errors).sum(1)
         rise, notable = held_out.mean(mine * (other - real)), _NOTABLE * np.mean(mine * other)
         if rise.sigmas > SIGMAS and rise.value > notable:
             moved[kind] = 1

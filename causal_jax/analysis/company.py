@@ -53,6 +53,13 @@ class Estimate(NamedTuple):
         return Estimate(sigmas * error, error)
 
 
+class Scores(NamedTuple):
+    """Of the forecast of one step."""
+
+    log_likelihood: np.ndarray  # [R]
+    errors: np.ndarray  # [R, D], encoded
+
+
 @dataclasses.dataclass(frozen=True)
 class HeldOut:
     """A model, with a table of frames that it was not trained on."""
@@ -92,15 +99,12 @@ class HeldOut:
             "tracks": _label(episode, who),
         }
 
-    def errors(self, causes: Gated | Smooth, table: Table) -> np.ndarray:
-        """`[R, D]`, encoded, of the forecast of one step."""
-        return self._score(causes, table)[1].T
+    @functools.cached_property
+    def real(self) -> Scores:
+        """Of the model, in its real company."""
+        return self.score(self.causes, self.table)
 
-    def log_likelihood(self, causes: Gated | Smooth, table: Table) -> np.ndarray:
-        """`[R]`."""
-        return self._score(causes, table)[0]
-
-    def _score(self, causes: Gated | Smooth, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    def score(self, causes: Gated | Smooth, table: Table) -> Scores:
         """Any partners in a stretch are inferred from training and from the stretches beside it."""
         if isinstance(causes, Smooth) and (share := causes.scales.share) is not None:
             pair, odd = self._label_pairs(table), self.frames[:, 2] // _STRETCH % 2 == 1
@@ -112,7 +116,7 @@ class HeldOut:
                 links[self.rows[half]] = special.expit(odds + evidence[pair])[self.rows[half]]
             table = dataclasses.replace(table, links=links)
         found: tuple = table.map(functools.partial(score, causes), self.rows)
-        return found[0], found[1]
+        return Scores(found[0], found[1].T)
 
     def _find_scopes(self, frames: np.ndarray) -> np.ndarray:
         """`[F]`, a key that `frames [F, 3]` share if the same pairs are partners in them."""
@@ -161,7 +165,7 @@ class HeldOut:
         """
         if len(others) < 2:
             return None
-        scores = np.stack([self._real, *others]).astype(float)
+        scores = np.stack([self.real.log_likelihood, *others]).astype(float)
         finest, variances = self.groups["object_stretches"], []
         spread = np.var([np.bincount(finest, row) for row in scores], 0)
         if spread.any():
@@ -242,10 +246,6 @@ class HeldOut:
         return self.gain(scores)
 
     @functools.cached_property
-    def _real(self) -> np.ndarray:
-        return self.log_likelihood(self.causes, self.table)
-
-    @functools.cached_property
     def _live(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All frames with a transition `[L, 3]`, the episode of each, and each episode's first."""
         live = list_frames(self.corpus.live)
@@ -293,7 +293,7 @@ class HeldOut:
             senders=np.where(senders == NOBODY, NOBODY, senders + len(senders)),
             identities=np.concatenate([table.identities, other.identities]),
         )
-        return self.log_likelihood(self.causes, within_reach(self.model, both))
+        return self.score(self.causes, within_reach(self.model, both)).log_likelihood
 
 
 def frame_sums(values: np.ndarray, frame: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ For each receiver, its residual is regressed on the messages of all its senders 
 A gain is one where the model is right about a pair, and zero where the sender does nothing.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from scipy import sparse, stats
 
 from causal_jax.analysis.messages import Messages
 from causal_jax.data.trajectories import NOBODY
+from causal_jax.training.devices import map_on_cores
 
 _RIDGE = 1e-4  # On regressors of unit length.
 _NORMAL = 1.96  # Standard errors, in half of a 95% interval.
@@ -44,7 +46,7 @@ def estimate(
     """
     order = np.lexsort((blocks, ends[:, 0]))
     groups = np.split(order, np.flatnonzero(np.diff(ends[order, 0])) + 1)
-    return _join(_regress(messages, ends, blocks, least, rows) for rows in groups)
+    return _join(map_on_cores(functools.partial(_regress, messages, ends, blocks, least), groups))
 
 
 def complete(found: Estimates, steps: np.ndarray) -> Estimates:
@@ -76,22 +78,27 @@ def _regress(
     messages: Messages, ends: np.ndarray, blocks: np.ndarray, least: float, rows: np.ndarray
 ) -> tuple:
     """The `Estimates` of one receiver, from its `rows`, which are in the order of their blocks."""
-    row, slot = np.nonzero(ends[rows, 1:] != NOBODY)
-    senders, sender = np.unique(ends[rows[row], 1 + slot], return_inverse=True)
-    values, count = messages.values[rows[row], slot], len(senders)
+    labels = np.sort(ends[rows, 1:], axis=1)
+    met = np.bincount(labels[np.diff(labels, prepend=NOBODY) > 0])  # Once for each step.
+    senders = np.flatnonzero(met)
+    steps, count = met[senders], len(senders)
+    row, slot = np.nonzero(messages.values[rows].any(-1) & (ends[rows, 1:] != NOBODY))
+    sender, values = (
+        senders.searchsorted(ends[rows[row], 1 + slot]),
+        messages.values[rows[row], slot],
+    )
     lengths = np.linalg.norm(values.astype(float), axis=-1)
-    tested = np.flatnonzero(np.bincount(sender, lengths, count))
-    steps = np.bincount(np.unique(row * count + sender) % max(1, count), minlength=count)
+    tested = np.flatnonzero(np.bincount(sender, minlength=count))
     influence, p_value = np.zeros(count), np.ones(count)
     margin = np.full(count, _MISSABLE / len(rows) ** 0.5)
     errors = sparse.csc_array((blocks.max() + 1, count))
     if len(tested):
         used, block = np.unique(blocks[rows], return_inverse=True)
-        live, column = lengths > 0, np.searchsorted(tested, sender)
-        entries = row[live, None] * values.shape[1] + np.arange(values.shape[1])
-        where = entries.ravel(), column[live].repeat(values.shape[1])
+        column = np.searchsorted(tested, sender)
+        entries = row[:, None] * values.shape[1] + np.arange(values.shape[1])
+        where = entries.ravel(), column.repeat(values.shape[1])
         y, controls = messages.residual[rows], messages.controls[rows].swapaxes(1, 2)
-        x = sparse.coo_array((values[live].ravel(), where), (y.size, len(tested)), float)
+        x = sparse.coo_array((values.ravel(), where), (y.size, len(tested)), float)
         x = sparse.hstack([x, sparse.coo_array(controls.reshape(y.size, -1))], "csr")
         gain, shares, freedom = _fit(x, y, messages.weight[rows], block)
         gain, shares, freedom = (v[..., : len(tested)] for v in (gain, shares, freedom))
@@ -100,7 +107,7 @@ def _regress(
         p_value[tested] = np.where(freedom < 0.5, 1, stats.t.sf(sigmas, freedom))
 
         sums = np.zeros(shares.shape)
-        np.add.at(sums, (block[row[live]], column[live]), lengths[live] / len(rows))
+        np.add.at(sums, (block[row], column), lengths / len(rows))
         size = sums.sum(0)
         shares = size * shares + gain * (sums - np.bincount(block)[:, None] / len(rows) * size)
         influence[tested] = gain * size

@@ -18,7 +18,7 @@ from causal_jax.model.mechanisms import Mechanisms
 from causal_jax.model.model import Model
 from causal_jax.model.smooth import Smooth, turn, turn_change
 
-_MOST_PAIRS = 2_000_000
+_MOST_PAIRS = 600_000
 _DISTANCES, _BEARINGS, _HEADINGS, _VALUES = 24, 16, 8, 12
 _NOTABLE, _MARGIN = 0.1, 1.25  # A share of the largest effects, and a factor on their distance.
 _RESTING = 0.02  # Of the typical speed.

@@ -193,7 +193,7 @@ def _forecast(causes: Gated, smooth: HeldOut) -> tuple[np.ndarray, np.ndarray, n
     nodes = table.nodes._replace(**{x: getattr(table.nodes, x)[:, :0] for x in PAST_FIELDS})
     table = dataclasses.replace(table, nodes=nodes, senders=table.senders[:, :count])
     distance, is_edge = table.map(functools.partial(_edges, causes), smooth.rows)
-    return distance, is_edge, smooth.errors(causes, table)
+    return distance, is_edge, smooth.score(causes, table).errors
 
 
 @jax.jit

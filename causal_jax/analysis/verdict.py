@@ -122,15 +122,12 @@ def examine(run: Run, fit: Fit) -> Evidence | None:
     if table.usable.reshape(-1, table.crowd).any(1).sum() < _LEAST_HELD_OUT:
         return None
     held_out = HeldOut(model, corpus, table)
-    errors_alone = held_out.errors(fit.alone, table.alone())
-    together, alone = (
-        held_out.log_likelihood(*x) for x in ((held_out.causes, table), (fit.alone, table.alone()))
-    )
+    together, errors = held_out.real
+    alone, errors_alone = held_out.score(fit.alone, table.alone())
     shared, frame_wide = _shared_errors(held_out, errors_alone)
     gains = {"no_edges": held_out.mean(together - alone), "other_times": held_out.other_times()}
     if not gains["other_times"] or gains["other_times"].sigmas > 1:
         gains["other_episodes"] = held_out.other_episodes(run.rng)
-    errors = held_out.errors(held_out.causes, table)
     if frame_wide and model.schema.layout.position:
         gains["other_senders"] = held_out.other_senders(run.rng)
     elif frame_wide:

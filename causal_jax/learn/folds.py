@@ -63,7 +63,7 @@ def refit(run: Run, model: Model) -> Model | None:
         return refit_smooth(run, model)
     if isinstance(causes, Gated):
         config = dataclasses.replace(run.config, candidates=causes.candidates)
-        found = run.parts.learner(dataclasses.replace(run, config=config)).model
+        found = run.parts.learner.fit_causes(dataclasses.replace(run, config=config))
         assert isinstance(found.causes, Gated)
         contact = causes.contact and causes.contact * model.encoding.length / found.encoding.length
         return found.replace(causes=found.causes.replace(contact=contact))

@@ -73,6 +73,32 @@ class Learner:
     sees_truth: ClassVar[bool] = False  # Only a baseline may.
 
     def __call__(self, run: Run) -> Fit:
+        model, table = self._prepare(run)
+        run.log.expect(sum(count_chunks(run)))
+        stages = len(run.log.stages)
+        state, trained_on, candidates = self.train(run, model, table)
+        curves = logs.curves(run.log.stages[stages:][-self.count_stages() :])
+        # Starting from the trained weights makes the rival a fair one.
+        assert isinstance(model.causes, Gated)
+        networks = model.causes.networks
+        left = np.linspace(1, 0, count_chunks(run)[-1] * CHUNK).reshape(-1, CHUNK)
+        alone, priority = trained_on.alone(), sampling.surprise(trained_on)
+        rival = self.stage(run, networks, state, alone, priority, np.ones_like(left), 0.3 * left)
+        model = self._adopt(model, state, trained_on, candidates)
+        model = model.replace(reward_model=fit_rewards(run, table), curves=curves)
+        rival_params = self.finish(networks, rival.params, alone)
+        return Fit(model, Gated(rival_params, networks, candidates))
+
+    def fit_causes(self, run: Run) -> Model:
+        """Only what it takes to measure influence: no further stages, rival or rewards."""
+        model, table = self._prepare(run)
+        run.log.expect(sum(count_chunks(run)[:-1]))
+        return self._adopt(
+            model, *dataclasses.replace(self, selects=False).train(run, model, table)
+        )
+
+    def _prepare(self, run: Run) -> tuple[Model, Table]:
+        """A model without weights, and the table to train it on."""
         corpus, schema = run.corpus, run.corpus.schema
         first = self.first_candidates(run)
         frames = corpus.draw(schema, first, run.rng)
@@ -83,25 +109,16 @@ class Learner:
         networks = run.parts.networks(scaling.network_shape(schema, encoding), run.config.width)
         support = scaling.fit_support(sample, schema, encoding, corpus.corners)
         model = Model(schema, encoding, support, Gated({}, networks, first), config=run.config)
-        table = Table.encode(sample, schema, encoding)
-        del sample
+        return model, Table.encode(sample, schema, encoding)
 
-        run.log.expect(sum(count_chunks(run)))
-        stages = len(run.log.stages)
-        state, trained_on, candidates = self.train(run, model, table)
-        curves = logs.curves(run.log.stages[stages:][-self.count_stages() :])
-        # Starting from the trained weights makes the rival a fair one.
-        left = np.linspace(1, 0, count_chunks(run)[-1] * CHUNK).reshape(-1, CHUNK)
-        alone, priority = trained_on.alone(), sampling.surprise(trained_on)
-        rival = self.stage(run, networks, state, alone, priority, np.ones_like(left), 0.3 * left)
-        model = model.replace(
-            support=support.replace(reach=scaling.measure_reach(trained_on, encoding)),
-            causes=Gated(self.finish(networks, state.params, trained_on), networks, candidates),
-            reward_model=fit_rewards(run, table),
-            curves=curves,
+    def _adopt(self, model: Model, state: TrainState, table: Table, candidates: int) -> Model:
+        """With the results of `train`."""
+        assert isinstance(model.causes, Gated)
+        networks = model.causes.networks
+        return model.replace(
+            support=model.support.replace(reach=scaling.measure_reach(table, model.encoding)),
+            causes=Gated(self.finish(networks, state.params, table), networks, candidates),
         )
-        rival_params = self.finish(networks, rival.params, alone)
-        return Fit(model, Gated(rival_params, networks, candidates))
 
     def first_candidates(self, run: Run) -> int:
         wanted = _FIRST_CANDIDATES if run.corpus.schema.layout.position else run.corpus.crowd
