@@ -42,6 +42,8 @@ _PEERS: dict[str, tuple[int, dict[str, Any]]] = {
     ),
 }
 
+_CHOSEN = flags.DEFINE_list("peers", list(_PEERS), "Which of RecurrentPPO's settings.")
+
 Policy = Callable[[meta.Observation, Any], tuple[Any, Any]]  # On a batch, with its memory.
 
 
@@ -101,7 +103,7 @@ def time_peer(name: str, seed: int, limit: float) -> tuple[float, float]:
 def main(_: list[str]) -> None:
     ours, reward = time_ours(_SEED.value)
     print(f"causal_jax: {reward:.3f} after {ours:.1f} s", flush=True)
-    for name in _PEERS:
+    for name in _CHOSEN.value:
         theirs, reward = time_peer(name, _SEED.value, _PATIENCE.value * ours)
         ratio = f"{'' if reward >= _GOAL else 'more than '}{theirs / ours:.1f}"
         print(f"RecurrentPPO, {name}: at best {reward:.3f} in {theirs:.0f} s. Ratio: {ratio}")

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from causal_jax.meta.models import NOISE, RandomModels
-from causal_jax.meta.quiz import CUE, INTERVENING, PROBE, Quiz
+from causal_jax.meta.models import RandomModels
+from causal_jax.meta.quiz import CUE, INTERVENING, Quiz
 
 _MOST_NODES = 5  # Six have some 600 million labelled graphs.
 
@@ -26,16 +26,22 @@ class _Graphs(NamedTuple):
     effects: np.ndarray  # [V, V, V, G]: with node c forced, how much of j's noise reaches node i
     hidden: np.ndarray  # [H, V]
     log_prior: np.ndarray  # [H, G]
-    log_probe: np.ndarray  # [V, H, G], the density of each node at 5
+    log_probe: np.ndarray  # [V, H, G], the density of each node at the probe's value
+    noise: np.ndarray  # Its standard deviation.
 
 
 def can_list(quiz: Quiz) -> bool:
     """Whether the quiz's graphs are few enough to list."""
-    return any(quiz.models == RandomModels(num_nodes=n) for n in range(4, _MOST_NODES + 1))
+    models = quiz.models
+    return (
+        type(models) is RandomModels
+        and models.num_nodes <= _MOST_NODES
+        and models == RandomModels(num_nodes=models.num_nodes, noise_scale=models.noise_scale)
+    )
 
 
 @functools.cache
-def _list_graphs(size: int) -> _Graphs:
+def _list_graphs(size: int, noise: float, probe: float) -> _Graphs:
     upper = np.zeros((3 ** (size * (size - 1) // 2), size, size), np.int8)
     upper[:, *np.triu_indices(size, 1)] = list(
         itertools.product((-1, 0, 1), repeat=size * (size - 1) // 2)
@@ -49,15 +55,16 @@ def _list_graphs(size: int) -> _Graphs:
     free = 1 - np.eye(size)
     effects = np.linalg.inv(np.eye(size) - (weights[:, None] * free[:, None]).swapaxes(2, 3))
     spread = np.linalg.inv(np.eye(size) - weights.swapaxes(1, 2))
-    variance = NOISE**2 * ((spread**2).sum(2, keepdims=True) + (spread @ hidden.T) ** 2)
+    variance = noise**2 * ((spread**2).sum(2, keepdims=True) + (spread @ hidden.T) ** 2)
     graphs = _Graphs(
         weights=np.moveaxis(weights, 0, -1),
         effects=np.moveaxis(effects, 0, -1),
         hidden=hidden,
         log_prior=np.log(orderings * (1 + hidden.any(1, keepdims=True))),
-        log_probe=np.moveaxis(-0.5 * (PROBE**2 / variance + np.log(variance)), 0, -1),
+        log_probe=np.moveaxis(-0.5 * (probe**2 / variance + np.log(variance)), 0, -1),
+        noise=np.array(noise),
     )
-    return _Graphs(*(np.ascontiguousarray(array, np.float32) for array in graphs))
+    return _Graphs(*(np.asarray(array, np.float32, order="C") for array in graphs))
 
 
 def expectations(quiz: Quiz, values: jax.Array, probes: jax.Array, cue: jax.Array) -> jax.Array:
@@ -69,7 +76,9 @@ def expectations(quiz: Quiz, values: jax.Array, probes: jax.Array, cue: jax.Arra
       probes: `[E, S]`, the node that was probed for each.
       cue: `[E]`, the forced node.
     """
-    return _expectations(quiz.mode, _list_graphs(quiz.num_visible), values, probes, cue)
+    assert isinstance(quiz.models, RandomModels)
+    graphs = _list_graphs(quiz.num_visible, quiz.models.noise_scale, quiz.probe_value)
+    return _expectations(quiz.mode, graphs, values, probes, cue)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -85,7 +94,7 @@ def _expect(
     probed = jax.nn.one_hot(probes, size)  # [S, V]
     free = 1 - probed if mode in INTERVENING else jnp.ones((1, size))
     explained = sum(values[:, i, None, None] * graphs.weights[i] for i in range(size))
-    residuals = (values[..., None] - explained) * free[..., None] / NOISE  # [S, V, G]
+    residuals = (values[..., None] - explained) * free[..., None] / graphs.noise  # [S, V, G]
 
     hidden = graphs.hidden[:, None] * free  # [H, S or 1, V]
     pull = hidden / (1 + (hidden**2).sum(-1, keepdims=True))  # From residuals to the hidden noise.
@@ -107,6 +116,6 @@ def _expect(
         # The last residuals are that noise. The probed node shows none, but shares the root's.
         share = (graphs.hidden @ probed[-1])[:, None] * pull[:, -1]
         unseen = ((share.T @ posterior) * residuals[-1]).sum(0)
-        noise = NOISE * (weight * residuals[-1] + probed[-1][:, None] * unseen)
+        noise = graphs.noise * (weight * residuals[-1] + probed[-1][:, None] * unseen)
     inputs = jnp.where((jnp.arange(size) == cue)[:, None], CUE * weight, noise)
     return (jnp.asarray(graphs.effects)[cue] * inputs).sum((1, 2)) / weight.sum()

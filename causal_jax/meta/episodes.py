@@ -1,28 +1,25 @@
 """A batch of quiz episodes, played by a network."""
 
 import dataclasses
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from causal_jax.meta.models import Split
-from causal_jax.meta.networks import Network
-from causal_jax.meta.quiz import Quiz, QuizState
+from causal_jax.meta.networks import Memory, Network
+from causal_jax.meta.quiz import Observation
+from causal_jax.meta.tasks import Tasks
+from causal_jax.training.layers import Params
 
 
 class Episodes(NamedTuple):
     """B episodes of S information steps, up to the answer. The batch is the last axis."""
 
-    state: QuizState
     values: jax.Array  # [S, V, B], the samples
     probes: jax.Array  # [S, B]
     probe_logits: jax.Array  # [S, V, B]
-    baselines: jax.Array  # [S + 1, B], before each action
-    memories: Any  # [S, ..., B], after each sample
-    scores: jax.Array  # [V, B], of the answers
-    outcome: jax.Array  # [V, B], what each answer earns. Trainers may read only the one they give.
+    memories: Memory  # [S, ..., B], after each sample
+    scores: jax.Array  # [V, B], the reward that it expects of each answer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,51 +32,42 @@ class Player:
     network: Network
     active: bool
 
-    def call(self, params: Any, method: str, *arguments: Any) -> Any:
-        return self.network.apply(params, *arguments, method=method)
+    def remember(self, params: Params, memory: Memory, seen: Observation) -> Memory:
+        return self.network.apply(params, memory, seen, method="remember")  # type: ignore[return-value]
+
+    def expect(self, params: Params, memory: Memory, cue: jax.Array) -> jax.Array:
+        """The reward `[V, B]` of each answer."""
+        scores = jnp.asarray(self.network.apply(params, memory, cue, method="answer"))
+        return self.network.scales.reward * scores
 
     def choose_probe(
-        self, params: Any, memory: Any, key: jax.Array, greedy: bool
+        self, params: Params, memory: Memory, gumbel: jax.Array, greedy: bool
     ) -> tuple[jax.Array, jax.Array]:
-        """The nodes `[B]` to try, and the logits `[V, B]` that they came from."""
-        logits = self.call(params, "probe", memory) * self.active
-        if greedy and self.active:
-            return logits.argmax(0), logits
-        return jax.random.categorical(key, logits, axis=0), logits
+        """The nodes `[B]` to try under `gumbel [V, B]` noise, and the logits behind them."""
+        if not self.active:
+            return gumbel.argmax(0), jnp.zeros_like(gumbel)
+        logits = jnp.asarray(self.network.apply(params, memory, method="probe"))
+        return (logits if greedy else logits + gumbel).argmax(0), logits
 
-    def play(
-        self, quiz: Quiz, params: Any, tasks: jax.Array, key: jax.Array, split: Split, greedy: bool
-    ) -> Episodes:
-        """`tasks [B]` are keys for the models and their noise, and `key` is for the agent."""
-        batched = functools.partial(jax.vmap, in_axes=-1, out_axes=-1)
-        steps = quiz.info_steps
-        keys = jax.vmap(lambda task: jax.random.split(task, steps + 2), out_axes=1)(tasks)
-        state, observation = batched(lambda task: quiz.init(task, split))(keys[0])
+    def play(self, params: Params, tasks: Tasks, gumbel: jax.Array, greedy: bool) -> Episodes:
+        """`gumbel [S, V, B]` is the noise for its probes."""
+        steps, size, batch = gumbel.shape
 
-        def step(carry: tuple, keys: tuple[jax.Array, jax.Array]) -> tuple[tuple, tuple]:
-            state, _, memory = carry
-            probes, logits = self.choose_probe(params, memory, keys[1], greedy)
-            state, seen = batched(quiz.probe)(keys[0], state, probes)
-            after = self.call(params, "remember", memory, seen)
-            return (state, seen, after), (
-                seen.values,
-                probes,
-                logits,
-                self.call(params, "value", memory),
-                after,
-            )
+        def step(memory: Memory, inputs: tuple[jax.Array, ...]) -> tuple[Memory, tuple]:
+            samples, noise, is_last = inputs
+            probes, logits = self.choose_probe(params, memory, noise, greedy)
+            action = jax.nn.one_hot(probes, 2 * size, axis=0)
+            values = (samples[:size] * action[:size, None]).sum(0)
+            seen = Observation(values, tasks.cue * is_last, action, jnp.zeros(batch))
+            memory = self.remember(params, memory, seen)
+            return memory, (values, probes, logits, memory)
 
-        memory = self.call(params, "remember", self.network.start(len(tasks)), observation)
-        (state, observation, memory), (values, probes, logits, baselines, memories) = jax.lax.scan(
-            step, (state, observation, memory), (keys[1:-1], jax.random.split(key, steps))
+        # All episodes begin alike.
+        blank = jax.tree.map(lambda x: x[..., None], Observation.blank(size))
+        first = self.remember(params, self.network.start(1), blank)
+        memory, recorded = jax.lax.scan(
+            step,
+            jax.tree.map(lambda x: jnp.repeat(x, batch, -1), first),
+            (tasks.samples, gumbel, jnp.arange(steps) == steps - 1),
         )
-        return Episodes(
-            state=state,
-            values=values,
-            probes=probes,
-            probe_logits=logits,
-            baselines=jnp.concatenate([baselines, self.call(params, "value", memory)[None]]),
-            memories=memories,
-            scores=self.call(params, "answer", memory, observation.cue),
-            outcome=batched(quiz.outcome)(keys[-1], state),
-        )
+        return Episodes._make([*recorded, self.expect(params, memory, tasks.cue)])

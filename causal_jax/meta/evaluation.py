@@ -13,7 +13,9 @@ from causal_jax.meta.agent import Agent
 from causal_jax.meta.episodes import Player
 from causal_jax.meta.models import Sampler, Split, signed_edges
 from causal_jax.meta.quiz import Quiz, QuizState
+from causal_jax.meta.tasks import draw_tasks
 from causal_jax.training.devices import map_on_cores
+from causal_jax.training.layers import Params
 
 BASELINES = ("associative_oracle", "cause_effect_oracle", "counterfactual_oracle", "bayes_optimal")
 CASES = ("has_parents", "confounded", "tied")
@@ -98,20 +100,22 @@ def _record(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _play(player: Player, quiz: Quiz, params: Any, key: jax.Array, split: Split) -> dict:
-    keys = jax.random.split(key, 2 * _BATCH + 1)
-    played = player.play(quiz, params, keys[:_BATCH], keys[-1], split, greedy=True)
+def _play(player: Player, quiz: Quiz, params: Params, key: jax.Array, split: Split) -> dict:
+    keys = jax.random.split(key, _BATCH + 2)
+    state, tasks = draw_tasks(quiz, keys[-1], split, _BATCH)
+    gumbel = jax.random.gumbel(keys[-2], (quiz.info_steps, quiz.num_visible, _BATCH))
+    played = player.play(params, tasks, gumbel, greedy=True)
     memories = jax.tree.leaves(played.memories)[0].reshape(quiz.info_steps, -1, _BATCH)
     seen = {
         "values": played.values,
         "probes": played.probes,
         "memories": memories[:, : insight.MOST_UNITS],
-        "outcome": played.outcome,
+        "outcome": tasks.outcome,
     }
     judge = jax.vmap(_judge, -1)
     return {
         **{name: jnp.moveaxis(value, -1, 0) for name, value in seen.items()},
-        **judge(keys[_BATCH:-1], played.state, played.outcome, played.scores.argmax(0)),
+        **judge(keys[:_BATCH], state, tasks.outcome, played.scores.argmax(0)),
     }
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from causal_jax.data.errors import require
 from causal_jax.meta.models import Split
-from causal_jax.meta.quiz import Observation, Quiz
+from causal_jax.meta.quiz import Quiz
+from causal_jax.meta.tasks import try_actions
 
 _EPISODES_AT_ONCE = 1024
 
@@ -62,16 +63,7 @@ def _draw(quiz: Quiz, key: jax.Array, split: Split) -> tuple[jax.Array, jax.Arra
     actions = jax.numpy.arange(2 * quiz.num_visible)
 
     def episode(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        keys = jax.random.split(key, quiz.info_steps + 2)
-
-        # No action changes the hidden state: even the noise that the counterfactual quiz keeps is
-        # drawn the same way whichever node is set.
-        def probe(state: Any, key: jax.Array) -> tuple[Any, Observation]:
-            states, seen = jax.vmap(quiz.probe, (None, None, 0))(key, state, actions)
-            return jax.tree.map(lambda x: x[0], states), seen
-
-        state, probes = jax.lax.scan(probe, quiz.init(keys[0], split)[0], keys[1:-1])
-        answers = jax.vmap(quiz.answer, (None, None, 0))(keys[-1], state, actions)[1]
+        _, probes, answers = try_actions(quiz, key, split, actions)
         return probes.vector(), answers.vector()
 
     return jax.vmap(episode)(jax.random.split(key, _EPISODES_AT_ONCE))

@@ -53,7 +53,8 @@ class RandomModels:
     num_nodes: int = setting(5, "Nodes, with the hidden root.", least=4, most=10)
     real_weights: bool = setting(False, "Give each edge a size between 0.5 and 1.5.")
     mechanism: str = setting("linear", f"One of {', '.join(_LINKS)}.")
-    noise: str = setting("gaussian", f"One of {', '.join(_NOISES)}, with deviation {NOISE}.")
+    noise: str = setting("gaussian", f"One of {', '.join(_NOISES)}.")
+    noise_scale: float = setting(NOISE, "The noise's standard deviation.", least=1e-3, most=1e3)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -74,8 +75,9 @@ class RandomModels:
 
     def build(self, weights: jax.Array) -> scm.SCM:
         if (self.mechanism, self.noise) == ("linear", "gaussian"):
-            return scm.linear_gaussian(weights, NOISE)
-        return scm.additive(weights, NOISE, link=_LINKS[self.mechanism], noise=_NOISES[self.noise])
+            return scm.linear_gaussian(weights, self.noise_scale)
+        link, noise = _LINKS[self.mechanism], _NOISES[self.noise]
+        return scm.additive(weights, self.noise_scale, link=link, noise=noise)
 
 
 def signed_edges(model: scm.SCM) -> jax.Array:

@@ -3,82 +3,76 @@
 Both see only observations, with the batch as the last axis, and have the same four methods.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from causal_jax.meta.quiz import PROBE, Observation
+from causal_jax.meta.quiz import Observation
+from causal_jax.meta.tasks import Scales
 from causal_jax.training.layers import Dense, join
 
-_SCALE = 5.0  # Of values and rewards.
+Memory = tuple[jax.Array, ...]
 
 
 class Network(nn.Module):
-    """A recurrent agent for V visible nodes, whose probes set a node if it `intervenes`."""
+    """A recurrent agent for V visible nodes."""
 
     num_visible: int
     width: int
-    intervenes: bool = False
+    scales: Scales
 
-    def start(self, batch: int) -> Any:
+    def start(self, batch: int) -> Memory:
         """An empty memory."""
         raise NotImplementedError
 
-    def remember(self, memory: Any, observation: Observation) -> Any:
+    def remember(self, memory: Memory, seen: Observation) -> Memory:
         raise NotImplementedError
 
-    def probe(self, memory: Any) -> jax.Array:
+    def probe(self, memory: Memory) -> jax.Array:
         """Logits `[V, B]` for the node to try."""
         raise NotImplementedError
 
-    def answer(self, memory: Any, cue: jax.Array) -> jax.Array:
-        """A score `[V, B]` for each node, given the one-hot `cue [V, B]`."""
+    def answer(self, memory: Memory, cue: jax.Array) -> jax.Array:
+        """The reward `[V, B]` that it expects of each node, in units of `scales.reward`."""
         raise NotImplementedError
 
-    def value(self, memory: Any) -> jax.Array:
-        """The expected return `[B]`, for trainers that want a baseline."""
-        return jnp.zeros(jax.tree.leaves(memory)[0].shape[-1])
+    def magnify(self, values: jax.Array) -> jax.Array:
+        """Noise matters beside a probe's far larger effects, so values also come on a log scale."""
+        return jnp.arcsinh(values / self.scales.fine)
 
-    def __call__(self, observation: Observation) -> tuple[jax.Array, ...]:
+    def __call__(self, seen: Observation) -> tuple[jax.Array, ...]:
         """Touches every weight, for `init`."""
-        memory = self.remember(self.start(1), observation)
-        return self.probe(memory), self.answer(memory, observation.cue), self.value(memory)
+        memory = self.remember(self.start(1), seen)
+        return self.probe(memory), self.answer(memory, seen.cue)
 
 
 class Lstm(Network):
-    """One LSTM layer, with linear heads for the policy and the baseline."""
+    """One LSTM layer, with a linear output for each action."""
 
     def setup(self) -> None:
-        self.gates = Dense(4 * self.width)
-        self.last = Dense(2 * self.num_visible + 1)
+        self.gates, self.last = Dense(4 * self.width), Dense(2 * self.num_visible)
 
-    def start(self, batch: int) -> Any:
+    def start(self, batch: int) -> Memory:
         return jnp.zeros((self.width, batch)), jnp.zeros((self.width, batch))
 
-    def remember(self, memory: Any, observation: Observation) -> Any:
+    def describe(self, seen: Observation) -> jax.Array:
+        """The inputs `[F, B]`. They leave out the last reward, which is zero until the end."""
+        values = 2 * seen.values / self.scales.coarse, self.magnify(seen.values) / 2
+        return join(3 * seen.cue, 3 * seen.action[: self.num_visible], *values)
+
+    def remember(self, memory: Memory, seen: Observation) -> Memory:
         hidden, cell = memory
-        seen = (
-            observation.values,
-            observation.cue,
-            observation.action,
-            observation.reward[None] / _SCALE,
-        )
-        keep, write, show, new = jnp.split(
-            self.gates(join(*(3 * x for x in seen[1:]), seen[0], hidden)), 4
-        )
+        keep, write, show, new = jnp.split(self.gates(join(self.describe(seen), hidden)), 4)
         cell = nn.sigmoid(keep + 1) * cell + nn.sigmoid(write) * jnp.tanh(new)
         return nn.sigmoid(show) * jnp.tanh(cell), cell
 
-    def probe(self, memory: Any) -> jax.Array:
+    def probe(self, memory: Memory) -> jax.Array:
         return self.last(memory[0])[: self.num_visible]
 
-    def answer(self, memory: Any, cue: jax.Array) -> jax.Array:
-        return self.last(memory[0])[self.num_visible : -1]
-
-    def value(self, memory: Any) -> jax.Array:
-        return _SCALE * self.last(memory[0])[-1]
+    def answer(self, memory: Memory, cue: jax.Array) -> jax.Array:
+        return self.last(memory[0])[self.num_visible : 2 * self.num_visible]
 
 
 class _Evidence(NamedTuple):
@@ -90,8 +84,7 @@ class _Evidence(NamedTuple):
 class PairNetwork(Network):
     """Keeps a running sum of evidence for each ordered pair of nodes, and reasons over pairs.
 
-    Weights are shared by all pairs, so one lesson serves every shuffle of the nodes. Its scores are
-    the rewards that it expects.
+    Weights are shared by all pairs, so one lesson serves every shuffle of the nodes.
     """
 
     blocks: int = 3
@@ -101,41 +94,40 @@ class PairNetwork(Network):
         self.prober = _Head(self.width)
         self.reasoner = _Reasoner(self.width, self.blocks)
 
-    def start(self, batch: int) -> Any:
+    def start(self, batch: int) -> Memory:
         pairs = jnp.zeros((self.width, self.num_visible, self.num_visible, batch))
         return _Evidence(pairs, pairs, jnp.zeros((self.num_visible, batch)))
 
-    def remember(self, memory: Any, observation: Observation) -> Any:
-        probed = observation.action[: self.num_visible]
-        (a, b), (x, y) = _ends(probed), _ends(observation.values)
-        # Noise of a tenth matters beside values of five, so every quantity comes at two scales.
-        fine = jnp.arcsinh(_SCALE * join(x, y, x - y, x + y))
-        if self.intervenes:
-            # Effects pile up in multiples of the probe. What is left over is noise, and how that
-            # is correlated tells of the nodes that were never tried.
-            u, w = _ends(observation.values - PROBE * jnp.round(observation.values / PROBE))
-            fine = join(fine, jnp.arcsinh(_SCALE * join(u, w, u - w, u + w)))
-        coarse = join(x, y, a * y, b * x) / _SCALE
+    def compare(self, values: jax.Array) -> jax.Array:
+        """`[4, V, V, B]`: each pair's values, their difference and their sum, magnified."""
+        x, y = _ends(values)
+        return self.magnify(join(x, y, x - y, x + y))
+
+    def remember(self, memory: Memory, seen: Observation) -> Memory:
+        total, _, probes = memory
+        probed, fine = seen.action[: self.num_visible], self.compare(seen.values)
+        (a, b), (x, y) = _ends(probed), _ends(seen.values)
+        coarse = join(x, y, a * y, b * x) / self.scales.coarse
         features = join(
             a, b, _diagonal(self.num_visible), fine / 2, jnp.minimum(fine**2, 9) / 3, 2 * coarse
         )
-        evidence = nn.silu(self.encoder(features)) * observation.action.sum(0)
-        return _Evidence(memory.total + evidence, evidence, memory.probes + probed)
+        evidence = nn.silu(self.encoder(features)) * seen.action.sum(0)
+        return _Evidence(total + evidence, evidence, probes + probed)
 
-    def probe(self, memory: Any) -> jax.Array:
-        probes = memory.probes
-        pairs = jax.lax.stop_gradient(memory.total[:8]) / jnp.maximum(probes.sum(0), 1)
+    def probe(self, memory: Memory) -> jax.Array:
+        total, _, probes = memory
+        pairs = jax.lax.stop_gradient(total[:8]) / jnp.maximum(probes.sum(0), 1)
         seen = join(
             3 * jnp.minimum(probes, 1)[None], jnp.log1p(probes)[None], pairs.mean(1), pairs.mean(2)
         )
         return 3 * self.prober(seen)
 
-    def answer(self, memory: Any, cue: jax.Array) -> jax.Array:
-        samples = jnp.maximum(memory.probes.sum(0), 1)
-        counts = _ends(jnp.log1p(memory.probes) / jnp.log1p(samples / self.num_visible))
-        last = memory.last[: self.width // 2]
-        pairs = join(2 * memory.total / samples, last, *counts, *_ends(2 * cue))
-        return _SCALE * self.reasoner(pairs, cue)
+    def answer(self, memory: Memory, cue: jax.Array) -> jax.Array:
+        total, last, probes = memory
+        samples = jnp.maximum(probes.sum(0), 1)
+        counts = _ends(jnp.log1p(probes) / jnp.log1p(samples / self.num_visible))
+        pairs = join(2 * total / samples, last[: self.width // 2], *counts, *_ends(2 * cue))
+        return self.reasoner(pairs, cue)
 
 
 class _Head(nn.Module):

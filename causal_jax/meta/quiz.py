@@ -6,6 +6,7 @@ forced to -5, and the agent earns the value of the node that it names.
 
 import dataclasses
 import functools
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +37,11 @@ class Observation:
     action: jax.Array
     reward: jax.Array
 
+    @classmethod
+    def blank(cls, size: int) -> Self:
+        """The first of an episode with so many visible nodes."""
+        return cls(*map(jnp.zeros, (size, size, 2 * size, ())))
+
     def vector(self) -> jax.Array:
         """All of it as `[..., 4V + 1]`."""
         return jnp.concatenate([self.values, self.cue, self.action, self.reward[..., None]], -1)
@@ -63,15 +69,17 @@ class Quiz:
     """An episode is `info_steps` probes, then one answer.
 
     Attributes:
-      mode: what a probe does. It is ignored, conditions a node on being 5, or sets it to 5. The
+      mode: what a probe does. It is ignored, conditions a node on a value, or sets it to that. The
         counterfactual quiz sets it too, and reuses the last sample's noise for the answer.
       info_steps: the number of samples.
       models: draws a causal model from a key, with node 0 as its hidden root.
+      probe_value: that value.
     """
 
     mode: str = "interventional"
     info_steps: int = 4
     models: Sampler = dataclasses.field(default_factory=RandomModels)
+    probe_value: float = PROBE
 
     def __post_init__(self) -> None:
         require(self.mode in MODES, f"unknown mode {self.mode!r}; choose from {', '.join(MODES)}")
@@ -104,7 +112,7 @@ class Quiz:
             noise=jnp.zeros(size + 1),
             time=jnp.array(0),
         )
-        return state, Observation(*map(jnp.zeros, (size, size, 2 * size, ())))
+        return state, Observation.blank(size)
 
     def step(
         self, key: jax.Array, state: QuizState, action: jax.Array | int
@@ -122,9 +130,9 @@ class Quiz:
         model, node = state.model, jnp.where(in_phase, action + 1, -1)
         if self.mode == "conditional":
             assert isinstance(model, scm.LinearGaussian)
-            model = model.given(node, PROBE)
+            model = model.given(node, self.probe_value)
         elif self.mode in INTERVENING:
-            model = model.do(node, PROBE)
+            model = model.do(node, self.probe_value)
         noise = model.sample_noise(key)
         state = dataclasses.replace(state, noise=noise)
         return self._tell(state, model.solve(noise)[1:], action, jnp.where(in_phase, 0, PENALTY))

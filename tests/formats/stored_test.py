@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -63,10 +62,11 @@ def test_a_stored_checkpoint_of_discover_continues_from_its_weights(tmp_path):
     assert kept == before and new < before[-1] < before[0]
 
 
-def test_a_stored_agent_still_names_the_node_that_rises():
-    agent, memory, nodes = meta.Agent.load(FIRST), None, jnp.eye(4)
-    for node in range(4):  # Node 0 pushes node 2 the other way, and is then cued.
-        values = 5 * nodes[node] - 5 * nodes[2] * (node == 0)
-        seen = meta.Observation(values, nodes[0] * (node == 3), jnp.eye(8)[node], jnp.zeros(()))
-        action, memory = agent.act(jax.random.key(0), memory, seen)
-    assert action == 4 + 2
+@pytest.mark.parametrize("folder", [FIRST, SECOND / "lstm"], ids=["pairs", "lstm"])
+def test_a_stored_agent_acts_as_it_did_in_its_release(folder, tmp_path):
+    meta.Agent.load(folder).save(tmp_path)
+    agent, recorded, memory = meta.Agent.load(tmp_path), np.load(folder / "actions.npz"), None
+    for vector, expected in zip(recorded["observations"], recorded["actions"], strict=True):
+        seen = meta.Observation(*np.split(vector[:, :-1], [4, 8], 1), vector[:, -1])
+        actions, memory = jax.vmap(agent.act, (None, 0, 0))(jax.random.key(0), memory, seen)
+        np.testing.assert_array_equal(actions, expected)

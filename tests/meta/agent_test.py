@@ -53,7 +53,7 @@ def test_the_lstm_learns_on_the_users_own_models():
     config = meta.AgentConfig(architecture="lstm", episodes=60_000, width=32, info_steps=2)
     agent = meta.train(KEY, config, own)
     report = meta.evaluate(agent, KEY, own, episodes=2000)
-    assert report["reward"] > 0 > agent.curves["reward"][0]
+    assert report["reward"] > agent.curves["reward"][0] + 0.3
     assert report["bayes_optimal"] is None and report["associative_oracle"] is None
     assert report["cause_effect_oracle"] > report["reward"]
 

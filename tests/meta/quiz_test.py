@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 
 import causal_jax as cj
 from causal_jax import meta, scm
-from causal_jax.meta import bayes, models, oracles
+from causal_jax.meta import bayes, models, oracles, tasks
 from causal_jax.meta.gym import QuizEnv
 from causal_jax.meta.quiz import QuizState
 
@@ -93,17 +93,23 @@ def test_what_a_probe_does_in_each_mode():
 
 
 @pytest.mark.parametrize(
-    "mode", ["observational", "conditional", "interventional", "counterfactual"]
+    "mode, value, scale",
+    [
+        ("observational", 5, 0.1),
+        ("conditional", 3.7, 0.3),
+        ("interventional", 5, 0.1),
+        ("counterfactual", -2, 0.5),
+    ],
 )
-def test_the_bayes_answer_matches_a_plain_sum_over_all_graphs(mode):
+def test_the_bayes_answer_matches_a_plain_sum_over_all_graphs(mode, value, scale):
     weights = np.concatenate(list(shuffled(all_weights(4)))).astype(float)
-    quiz = meta.Quiz(mode, 2, meta.RandomModels(num_nodes=4))
+    quiz = meta.Quiz(mode, 2, meta.RandomModels(num_nodes=4, noise_scale=scale), value)
 
     def mixing(node):
         """With `node` forced: the values that each noise gives, and those that its value gives."""
         cut = weights * (np.arange(4) != node)
         effect = np.linalg.inv(np.eye(4) - cut.swapaxes(1, 2))
-        return 0.1 * effect * (np.arange(4) != node), effect[:, :, node]
+        return scale * effect * (np.arange(4) != node), effect[:, :, node]
 
     for seed, probes in enumerate([[0, 0], [2, 1], [1, 2]]):
         keys = jax.random.split(jax.random.key(seed), 3)
@@ -115,7 +121,7 @@ def test_the_bayes_answer_matches_a_plain_sum_over_all_graphs(mode):
             forced = probe + 1 if mode in ("interventional", "counterfactual") else -1
             loadings, pushed = mixing(forced)
             free = [i for i in (1, 2, 3) if i != forced]
-            error = (np.append(0, seen.values) - 5 * pushed * (forced > 0))[:, free]
+            error = (np.append(0, seen.values) - value * pushed * (forced > 0))[:, free]
             covariance = loadings[:, free] @ loadings[:, free].swapaxes(1, 2)
             solved = np.linalg.solve(covariance, error[..., None])
             log_posterior -= (
@@ -123,13 +129,20 @@ def test_the_bayes_answer_matches_a_plain_sum_over_all_graphs(mode):
             ) / 2
             if mode == "conditional":
                 variance = covariance[:, probe, probe]
-                log_posterior += (25 / variance + np.log(variance)) / 2
+                log_posterior += (value**2 / variance + np.log(variance)) / 2
             noise = loadings[:, free].swapaxes(1, 2) @ solved * (mode == "counterfactual")
         loadings, pushed = mixing(int(state.cue) + 1)
         posterior = np.exp(log_posterior - log_posterior.max())
         expected = np.average(-5 * pushed + (loadings @ noise)[..., 0], 0, posterior)[1:]
         found = bayes.expectations(quiz, jnp.array([values]), jnp.array([probes]), state.cue[None])
         np.testing.assert_allclose(found[0], expected, atol=5e-3)
+
+
+def test_scales_are_those_of_the_quiz():
+    quiz = meta.Quiz(models=lambda key: scm.linear_gaussian(np.zeros((5, 5)), 0.3), probe_value=40)
+    scales = tasks.Scales.measure(tasks.draw_tasks(quiz, jax.random.key(0), meta.Split.ALL, 500)[1])
+    expected = 0.3, 40 / 2, (25 / 4 + 0.3**2 * 3 / 4) ** 0.5  # One node in four is forced.
+    assert (scales.fine, scales.coarse, scales.reward) == pytest.approx(expected, rel=0.03)
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")

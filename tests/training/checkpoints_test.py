@@ -110,7 +110,8 @@ def test_a_quiz_agent_resumes_too(tmp_path, ctrl_c_after_each_chunk):
 def test_a_stored_checkpoint_still_opens(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "formats/2/checkpoint", tmp_path / "run")
     config = meta.AgentConfig(episodes=800, batch_size=8, width=8)
-    (stage,) = checkpoints.open_store(folder, KEY, config, repr(meta.RandomModels())).restore()
+    data = json.loads((folder / "run.json").read_text())["run"]["data"]
+    (stage,) = checkpoints.open_store(folder, KEY, config, data).restore()
     assert len(stage.history) == 1
     assert (
         meta.train(KEY, config, checkpoints=folder).curves["reward"][0]

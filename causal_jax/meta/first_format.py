@@ -1,0 +1,30 @@
+"""The networks of agents and checkpoints from release 0.2.0, whose weights expect other inputs."""
+
+import jax
+import jax.numpy as jnp
+
+from causal_jax.meta.networks import Lstm, PairNetwork
+from causal_jax.meta.quiz import Observation
+from causal_jax.meta.tasks import Scales
+from causal_jax.training.layers import Dense, join
+
+_PROBE = 5.0
+SCALES = Scales(fine=0.2, coarse=_PROBE, reward=_PROBE)
+
+
+class FirstLstm(Lstm):
+    """It saw the values as they stand, and had one more output, for a critic."""
+
+    def setup(self) -> None:
+        self.gates, self.last = Dense(4 * self.width), Dense(2 * self.num_visible + 1)
+
+    def describe(self, seen: Observation) -> jax.Array:
+        return join(3 * seen.cue, 3 * seen.action, 3 * seen.reward[None] / _PROBE, seen.values)
+
+
+class FirstInterveningPairs(PairNetwork):
+    """It also saw the values modulo the probe."""
+
+    def compare(self, values: jax.Array) -> jax.Array:
+        left = values - _PROBE * jnp.round(values / _PROBE)
+        return join(super().compare(values), super().compare(left))
