@@ -126,12 +126,12 @@ def plot_experiment(runs: Runs, agents: Sequence[str], baseline: str) -> Figure:
 
 
 def main(argv: list[str]) -> None:
-    """Any flags after `--` go to `causal-jax quiz`."""
+    """Any flags after `--` go to `causal-jax quiz`, and into the names of the runs' folders."""
     out, architecture = Path(str(_OUT.value)), _ARCHITECTURE.value
     runs: Runs = {agent: [] for agent in _AGENTS.value}
     for seed in range(_SEEDS.value):
         for agent, reports in runs.items():
-            folder = out / f"{architecture}-{agent}-{seed}"
+            folder = out / f"{architecture}-{agent}-{seed}{''.join(argv[1:])}"
             command = [
                 "quiz",
                 f"--agent={agent}",

@@ -18,7 +18,7 @@ from causal_jax.meta.episodes import Player
 from causal_jax.meta.models import NOISE, RandomModels, Sampler, require_both_splits
 from causal_jax.meta.networks import Lstm, Memory, Network, PairNetwork
 from causal_jax.meta.objectives import Batch, Loss, draw_chunk
-from causal_jax.meta.quiz import INTERVENING, Observation, Quiz
+from causal_jax.meta.quiz import INTERVENING, PROBE, Observation, Quiz
 from causal_jax.meta.tasks import Scales
 from causal_jax.training.checkpoints import Checkpoints, open_store
 from causal_jax.training.devices import host_rng, round_batch
@@ -112,14 +112,19 @@ def train(
         require_both_splits(models)
     if checkpoints is not None:
         code = "" if type(models) is RandomModels else fingerprint(models)
-        store = open_store(checkpoints, key, config, _digest(models), models=code)
+        probe = "" if config.probe == PROBE else f", probe={config.probe}"  # 0.2.0 had only one.
+        store = open_store(checkpoints, key, config, _digest(models) + probe, models=code)
     batch, rng = round_batch(config.batch_size), host_rng(key)
     draw = functools.partial(draw_chunk, quiz, batch, config.kind.active)
-    if store is None or store.made_by != "0.2.0":
+    is_old = store is not None and store.made_by == "0.2.0"
+    if not is_old:
         agent = dataclasses.replace(agent, scales=Scales.measure(draw(jax.random.key(0))))
-    episodes = config.episodes or config.kind.episodes[config.architecture] * max(1, size / 4)
+    usual = (
+        first_format.count_episodes(config) if is_old else config.kind.episodes[config.architecture]
+    )
+    episodes = config.episodes or usual * max(1, size / 4)
     # The pair network learns more from an episode with Muon, and the LSTM less.
-    with_muon = agent.scales and config.architecture == "pairs" and episodes >= _WORTH_MUON
+    with_muon = config.architecture == "pairs" and episodes >= _WORTH_MUON and not is_old
     trainer = Trainer(Loss(agent.player), MUON if with_muon else ADAM)
     chunks = max(1, round(episodes / (batch * CHUNK)))
 

@@ -17,6 +17,7 @@ from causal_jax.meta.models import RandomModels
 from causal_jax.meta.quiz import CUE, INTERVENING, Quiz
 
 _MOST_NODES = 5  # Six have some 600 million labelled graphs.
+_MOST_DEVIATIONS = 1000  # Of the noise, in a probe. Beyond that, float32 loses the posterior.
 
 
 class _Graphs(NamedTuple):
@@ -31,10 +32,11 @@ class _Graphs(NamedTuple):
 
 
 def can_list(quiz: Quiz) -> bool:
-    """Whether the quiz's graphs are few enough to list."""
+    """Whether the quiz's graphs can be listed and weighed."""
     models = quiz.models
     return (
         type(models) is RandomModels
+        and abs(quiz.probe_value) <= _MOST_DEVIATIONS * models.noise_scale
         and models.num_nodes <= _MOST_NODES
         and models == RandomModels(num_nodes=models.num_nodes, noise_scale=models.noise_scale)
     )

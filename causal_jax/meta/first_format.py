@@ -1,8 +1,9 @@
-"""The networks of agents and checkpoints from release 0.2.0, whose weights expect other inputs."""
+"""What agents and checkpoints from release 0.2.0 need. Their weights expect other inputs."""
 
 import jax
 import jax.numpy as jnp
 
+from causal_jax.meta.config import AGENTS, AgentConfig
 from causal_jax.meta.networks import Lstm, PairNetwork
 from causal_jax.meta.quiz import Observation
 from causal_jax.meta.tasks import Scales
@@ -10,6 +11,12 @@ from causal_jax.training.layers import Dense, join
 
 _PROBE = 5.0
 SCALES = Scales(fine=0.2, coarse=_PROBE, reward=_PROBE)
+_THOUSANDS = dict(zip(AGENTS, (300, 300, 500, 1300, 100, 300, 200, 500), strict=True))
+
+
+def count_episodes(config: AgentConfig) -> int:
+    """The default length of training, on which a checkpoint's schedule rests."""
+    return 1000 * _THOUSANDS[config.agent] * (1 + (config.architecture == "lstm"))
 
 
 class FirstLstm(Lstm):

@@ -6,6 +6,7 @@ forced to -5, and the agent earns the value of the node that it names.
 
 import dataclasses
 import functools
+import math
 from typing import Self
 
 import jax
@@ -84,6 +85,7 @@ class Quiz:
     def __post_init__(self) -> None:
         require(self.mode in MODES, f"unknown mode {self.mode!r}; choose from {', '.join(MODES)}")
         require(self.info_steps >= 1, "there must be at least one information step")
+        require(math.isfinite(self.probe_value), "probe_value must be finite")
         require(isinstance(self.example, scm.SCM), "models must return an SCM")
         require(
             self.mode != "conditional" or self.is_linear_gaussian,

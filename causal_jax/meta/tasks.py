@@ -29,7 +29,7 @@ class Scales:
 
     @classmethod
     def measure(cls, tasks: Tasks) -> Self:
-        """`tasks` may have further leading axes."""
+        """Over all actions of `tasks`, which may have further leading axes."""
         samples, _, outcome = jax.device_get(tasks)
         parts = samples[..., -1, :, :], samples[..., :-1, :, :], outcome
         return cls(*(float(np.square(x, dtype=float).mean() ** 0.5) or 1.0 for x in parts))
@@ -40,8 +40,8 @@ def try_actions(
 ) -> tuple[QuizState, Observation, Observation]:
     """An episode's last state, and what `actions [A]` give in each step `[S, A]` and at its end.
 
-    No action changes the hidden state. Even the noise that the counterfactual quiz keeps is drawn
-    the same way whichever node is set.
+    No action changes what a later one gives. Even the noise that the counterfactual quiz keeps is
+    drawn the same way whichever node is set.
     """
     keys = jax.random.split(key, quiz.info_steps + 2)
 
