@@ -18,6 +18,7 @@ from causal_jax.model.encoding import Batch
 from causal_jax.model.gated import Gated
 from causal_jax.model.linked import Linked
 from causal_jax.model.model import Model
+from causal_jax.model.schema import Schema
 from causal_jax.model.smooth import HORIZONS, Smooth, turn
 
 _PAIRS_AT_ONCE = 2**20
@@ -49,13 +50,21 @@ class Messages(NamedTuple):
     surprises: np.ndarray
 
 
+def name_types(schema: Schema) -> np.ndarray:
+    """What `Messages.types` index."""
+    return np.array(schema.type_names or ["all"], object)
+
+
 def read_tables(
     model: Model, corpus: Corpus, masks: list[np.ndarray], candidates: int
 ) -> Iterator[Table]:
     """The steps of `masks`, a part at a time. No horizon leaves them."""
     frames, size = list_frames(masks), max(1, _PAIRS_AT_ONCE // (corpus.crowd * candidates))
+    restrict = model.causes.networks.restrict if isinstance(model.causes, Gated) else None
     for start in range(0, len(frames), size):
-        sample = corpus.read(model.schema, frames[start : start + size], candidates, masks)
+        sample = corpus.read(
+            model.schema, frames[start : start + size], candidates, masks, restrict
+        )
         yield within_reach(model, Table.encode(sample, model.schema, model.encoding))
 
 

@@ -17,12 +17,14 @@ from causal_jax.analysis.messages import Messages
 from causal_jax.analysis.pairs import Estimates, complete, estimate
 from causal_jax.analysis.rule import find_rule
 from causal_jax.analysis.series import discover_series
+from causal_jax.analysis.verdict import WITHOUT_EDGES
 from causal_jax.data.errors import require
 from causal_jax.data.trajectories import NOBODY, Trajectories
 from causal_jax.learn.corpus import Corpus, open_corpus
 from causal_jax.learn.folds import Fold, refit, split_folds
 from causal_jax.learn.run import Run
 from causal_jax.learn.table import concatenate
+from causal_jax.model.factored import Factored
 from causal_jax.model.model import Model
 from causal_jax.model.smooth import HORIZONS, Smooth
 from causal_jax.thesis.variants import choose_parts
@@ -35,6 +37,9 @@ _BLOCK = 32  # Steps that count as one piece of evidence.
 # For each step ahead. No model is exact, so a long recording shows some trace of any pair, and the
 # more so where there is time for an influence to pass through a third object.
 _NEGLIGIBLE = 0.003
+# Where a pair has weights of its own, each half's noise trains the message that the other half
+# tests. So the two halves find the same chance likeness, and count it twice.
+_COUNTED_TWICE = 2**0.5
 
 Lags = Callable[[np.ndarray], np.ndarray]  # From the effect and cause `[P, 2]` of some links.
 
@@ -45,9 +50,9 @@ class Network:
 
     Attributes:
       pairs: a row for each ordered pair of named objects that met, with `cause`, `effect`,
-        `influence`, its interval `low` and `high`, `q_value`, `lag` in steps, and the `steps` in
-        which they met. The rows with a `q_value` below 0.05 are the links. `high` is infinite
-        if the verdict allows no test.
+        `influence`, its interval `low` and `high`, `q_value`, `lag` in steps, the `steps` in
+        which they met, and the `horizon` in steps over which influence is measured. The rows with
+        a `q_value` below 0.05 are the links. `high` is infinite if the verdict allows no test.
       types: the same for each ordered pair of types. Objects without types are of the type "all".
       leaders: a row for each object, from the first `rank` on, with its `name`, its `type`, the
         influence that it has `given` and `received`, its `lead` from -1 (only follows) to 1 (only
@@ -68,7 +73,7 @@ class Network:
 
     def to_networkx(self, q_value: float = LINKED) -> nx.DiGraph:
         """Every object, and the pairs below `q_value`, with their columns as attributes."""
-        links = self.pairs[self.pairs.q_value < q_value]
+        links = self.pairs[self.pairs.q_value < q_value].astype({"lag": float})  # Files take no NA.
         graph = nx.from_pandas_edgelist(links, "cause", "effect", True, nx.DiGraph)
         graph.add_nodes_from(self.leaders.set_index("name").to_dict("index").items())
         return graph
@@ -94,7 +99,7 @@ def find_network(
     config, rng = model.config, host_rng(key)
     require(config, "the model has lost its settings, as it does in jit")
     assert config is not None
-    if model.report.get("verdict") in ("no_interaction", "common_cause", "too_little_data"):
+    if model.report.get("verdict") in WITHOUT_EDGES:
         model = model.replace(has_edges=False)  # The thesis's variants keep theirs regardless.
     files = [data] if isinstance(data, Trajectories) else data
     corpus = open_corpus(files, config, rng, raw=False, schema=model.schema)
@@ -137,7 +142,8 @@ def find_network(
         pairs, types = (x.assign(high=x.high.clip(lower=missable)) for x in (pairs, types))
     # A model has some faint rule for any pair, and a picture of it would look like a finding.
     links = (pairs if is_series else types).query("q_value < @LINKED")
-    rule, ends = find_rule(model, corpus), ["cause", "effect"]
+    rule = find_rule(model.replace(has_edges=not links.empty), corpus)
+    ends = ["cause", "effect"]
     rule = rule[rule.set_index(ends).index.isin(links.set_index(ends).index)]
     return Network(pairs, types, leaders, rule.reset_index(drop=True))
 
@@ -194,10 +200,10 @@ def _tabulate(
     file, episode, step = found.frames.T.astype(np.int64)
     time = (file * (episode.max() + 1) + episode) * (step.max() // _BLOCK + 2) * _BLOCK + step
     blocks = np.unique(time // _BLOCK, return_inverse=True)[1]
-    ahead = np.dot(causes.scales.reported, HORIZONS) if isinstance(causes, Smooth) else 1
-    objects, types = (
-        estimate(found, ends, blocks, _NEGLIGIBLE * ahead) for ends in (found.ids, found.types)
-    )
+    ahead = HORIZONS[int(np.argmax(causes.scales.reported))] if isinstance(causes, Smooth) else 1
+    least, doubt = _NEGLIGIBLE * ahead, _COUNTED_TWICE if isinstance(causes, Factored) else 1.0
+    objects = estimate(found, found.ids, blocks, least, doubt)
+    types = estimate(found, found.types, blocks, least, _COUNTED_TWICE)
     lags: list[Lags] = [lambda links: np.ones(len(links))] * 2
     if isinstance(causes, Smooth):
         lags = [functools.partial(find_lags, found, x, time) for x in (found.ids, found.types)]
@@ -208,14 +214,18 @@ def _tabulate(
             lambda links: np.array([known.get((i, j), np.nan) for j, i in links.tolist()]),
             lambda links: np.full(len(links), np.nan),
         ]
-    kinds = np.array(schema.type_names or ["all"], object)
+    kinds = messages.name_types(schema)
     steps = np.zeros((len(names), len(kinds)), int)
     np.add.at(steps, (found.ids[:, 0], found.types[:, 0]), 1)
     leaders = rank_leaders(objects, names, kinds[steps.argmax(1)], steps.sum(1), rng)
-    return _list_pairs(objects, names, lags[0]), _list_pairs(types, kinds, lags[1]), leaders
+    return (
+        _list_pairs(objects, names, lags[0], ahead),
+        _list_pairs(types, kinds, lags[1], ahead),
+        leaders,
+    )
 
 
-def _list_pairs(found: Estimates, names: np.ndarray, lags: Lags) -> pd.DataFrame:
+def _list_pairs(found: Estimates, names: np.ndarray, lags: Lags, horizon: int) -> pd.DataFrame:
     q_value, size = stats.false_discovery_control(found.p_value), found.influence.clip(0)
     linked, lag = q_value < LINKED, np.full(len(size), np.nan)
     lag[linked] = lags(np.column_stack([found.effect, found.cause])[linked])
@@ -224,9 +234,10 @@ def _list_pairs(found: Estimates, names: np.ndarray, lags: Lags) -> pd.DataFrame
         "effect": names[found.effect],
         "influence": size,
         "low": (size - found.margin).clip(0),
-        "high": size + found.margin,
+        "high": abs(found.influence) + found.margin,  # It may do the opposite of the rule.
         "q_value": q_value,
         "lag": pd.array(lag, "Int64"),
         "steps": found.steps,
+        "horizon": horizon,
     }
     return pd.DataFrame(columns).iloc[np.lexsort((-size, q_value))].reset_index(drop=True)

@@ -19,7 +19,7 @@ from causal_jax.data.trajectories import NOBODY
 from causal_jax.training.devices import map_on_cores
 
 _RIDGE = 1e-4  # On regressors of unit length.
-_NORMAL = 1.96  # Standard errors, in half of a 95% interval.
+NORMAL = 1.96  # Standard errors, in half of a 95% interval.
 _WILD = 4.0  # Root mean squares, beyond which an error counts for less.
 _MISSABLE = 5.0  # Standard errors, below which a model may have learned no message for a pair.
 
@@ -38,15 +38,18 @@ class Estimates(NamedTuple):
 
 
 def estimate(
-    messages: Messages, ends: np.ndarray, blocks: np.ndarray, least: float = 0.0
+    messages: Messages, ends: np.ndarray, blocks: np.ndarray, least: float = 0.0, doubt: float = 1.0
 ) -> Estimates:
     """For the labels `ends [R, 1 + K]` of each receiver and its senders. `blocks` is `[R]`.
 
     The p-value is of a root mean square influence of `least`, over the steps in which a pair met.
+    Its test takes the standard error to be `doubt` times as large.
     """
     order = np.lexsort((blocks, ends[:, 0]))
     groups = np.split(order, np.flatnonzero(np.diff(ends[order, 0])) + 1)
-    return _join(map_on_cores(functools.partial(_regress, messages, ends, blocks, least), groups))
+    return _join(
+        map_on_cores(functools.partial(_regress, messages, ends, blocks, least, doubt), groups)
+    )
 
 
 def complete(found: Estimates, steps: np.ndarray) -> Estimates:
@@ -75,7 +78,12 @@ def _join(parts: Iterable[tuple]) -> Estimates:
 
 
 def _regress(
-    messages: Messages, ends: np.ndarray, blocks: np.ndarray, least: float, rows: np.ndarray
+    messages: Messages,
+    ends: np.ndarray,
+    blocks: np.ndarray,
+    least: float,
+    doubt: float,
+    rows: np.ndarray,
 ) -> tuple:
     """The `Estimates` of one receiver, from its `rows`, which are in the order of their blocks."""
     labels = np.sort(ends[rows, 1:], axis=1)
@@ -103,7 +111,7 @@ def _regress(
         gain, shares, freedom = _fit(x, y, messages.weight[rows], block)
         gain, shares, freedom = (v[..., : len(tested)] for v in (gain, shares, freedom))
         excess = gain - least * np.sqrt(steps[tested] / np.bincount(sender, lengths**2)[tested])
-        sigmas = excess / (np.linalg.norm(shares, axis=0) + 1e-12)
+        sigmas = excess / (doubt * np.linalg.norm(shares, axis=0) + 1e-12)
         p_value[tested] = np.where(freedom < 0.5, 1, stats.t.sf(sigmas, freedom))
 
         sums = np.zeros(shares.shape)
@@ -112,9 +120,9 @@ def _regress(
         shares = size * shares + gain * (sums - np.bincount(block)[:, None] / len(rows) * size)
         influence[tested] = gain * size
         # Few blocks say little of their own spread, and one says nothing.
-        shares *= stats.t.ppf(0.975, freedom.clip(1)) / _NORMAL
-        shares[0] += (freedom < 1) * (margin[tested] + abs(influence[tested])) / _NORMAL
-        margin[tested] = _NORMAL * np.linalg.norm(shares, axis=0)
+        shares *= stats.t.ppf(0.975, freedom.clip(1)) / NORMAL
+        shares[0] += (freedom < 1) * (margin[tested] + abs(influence[tested])) / NORMAL
+        margin[tested] = NORMAL * np.linalg.norm(shares, axis=0)
         where = used.repeat(len(tested)), np.tile(tested, len(used))
         errors = sparse.csc_array((shares.ravel(), where), errors.shape)
     effect, exposure = np.full(count, ends[rows[0], 0]), np.full(count, len(rows))

@@ -1,5 +1,7 @@
 """The rule that a model has learned: the mean effect of a sender, by where it is."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,7 +47,7 @@ def find_rule(model: Model, corpus: Corpus) -> pd.DataFrame:
         pairs[angle] = 180 - (180 - (pairs[angle] * cells / 360).round() * 360 / cells) % 360
     cells = pairs.groupby(_CELL, dropna=False)
     rule = cells.size().to_frame("steps").join(cells.mean()).reset_index()
-    names = np.array(model.schema.type_names or ["all"], object)
+    names = messages.name_types(model.schema)
     return rule.assign(cause=names[rule.cause], effect=names[rule.effect])
 
 
@@ -63,10 +65,11 @@ def _list_pairs(model: Model, corpus: Corpus, table: Table) -> pd.DataFrame:
     """A row for each sender at each step. With lasting links, only those that are linked."""
     causes, schema, rows = model.causes, model.schema, np.arange(len(table.senders))
     links = messages.infer_links(model, corpus, table, False) if model.has_links else None
+    see = functools.partial(_seen_from_receiver, schema.space.heading is not None, causes)
     distance, bearing, heading, effects = (
         x.T
         for x in map_tiles(
-            lambda tile: _seen_from_receiver(causes, messages.batch_with(table, links, tile)),
+            lambda tile: see(messages.batch_with(table, links, tile)),
             table.tiles(rows),
             len(rows),
         )
@@ -93,14 +96,23 @@ def _list_pairs(model: Model, corpus: Corpus, table: Table) -> pd.DataFrame:
         heading,
     )
     columns = dict(zip(_CELL, (x[listed] for x in cells), strict=True))
-    return pd.DataFrame(columns | dict(zip(names, (effects[listed] * unit).T[first:], strict=True)))
+    changes = zip(names, (effects[listed] * unit).T[first:], unit[first:], strict=True)
+    return pd.DataFrame(columns | {name: x for name, x, moves in changes if moves})
 
 
-@jax.jit
-def _seen_from_receiver(causes: Gated | Smooth | Linked, batch: Batch) -> tuple[jax.Array, ...]:
-    """Each sender's distance, bearing and heading `[K, B]`, and its encoded effect `[D, K, B]`."""
+@functools.partial(jax.jit, static_argnums=0)
+def _seen_from_receiver(
+    has_heading: bool, causes: Gated | Smooth | Linked, batch: Batch
+) -> tuple[jax.Array, ...]:
+    """Each sender's distance, bearing and heading `[K, B]`, and its encoded effect `[D, K, B]`.
+
+    Unless the data `has_heading`, an object heads where it moves.
+    """
     offset = batch.senders.position - batch.own.position
-    ours, theirs = (x.heading if len(x.heading) else x.velocity for x in (batch.own, batch.senders))
+    ours, theirs = (
+        x.heading if has_heading and len(x.heading) else x.velocity
+        for x in (batch.own, batch.senders)
+    )
     if len(offset) == 1:  # On a line, the bearing is 0 or 180 degrees.
         ours, theirs, offset = (jnp.concatenate([x, 0 * x]) for x in (ours, theirs, offset))
     # An object at rest heads nowhere. It is taken to face its sender.

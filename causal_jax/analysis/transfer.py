@@ -200,8 +200,7 @@ def _gain_over(fresh: Evidence, model: Model) -> Estimate:
     table = within_reach(model, Table.encode(sample, model.schema, model.encoding))
     scales = [x.encoding.scale[list(x.schema.layout.order)] for x in (model, theirs.model)]
     ours = HeldOut(model, corpus, table)
-    errors = ours.score(ours.causes, table).errors
-    errors = errors * scales[0] / np.where(scales[1], scales[1], np.inf)
+    errors = ours.real.errors * scales[0] / np.where(scales[1], scales[1], np.inf)
     before, after = (np.log1p(np.square(x).mean(1)) for x in (fresh.errors, errors))
     return theirs.mean(0.5 * (before - after))
 

@@ -17,6 +17,7 @@ from causal_jax.learn.table import Table
 from causal_jax.model.model import Model
 
 SIGMAS = 3.0  # Well under one test in a hundred passes by chance, and a run makes up to three.
+WITHOUT_EDGES = ("no_interaction", "common_cause", "too_little_data")  # Verdicts.
 _TESTED_PAIRS = 300_000
 _LEAST_HELD_OUT, _LEAST_TRAINED_FOR_NONE = 20, 1000  # Transitions.
 _LEAST_SHARED = 0.03  # A correlation.

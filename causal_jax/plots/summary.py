@@ -124,6 +124,6 @@ def _describe_choices(chosen: dict[str, Any]) -> str:
         parts[2:2] = [text for name, text in _LINKS.items() if chosen[name]]
     if "lags" in chosen:
         horizons = " and ".join(map(str, chosen["horizons"]))
-        parts += [f"a past of {chosen['lags'][-1]} steps", f"influence measured {horizons} ahead"]
+        parts += [f"a past of {chosen['lags'][-1]} steps", f"edges judged {horizons} ahead"]
         parts += ["a map of the place"] * chosen["map"] + ["averaging"] * chosen["averaged"]
     return f"Chosen from the data: {'; '.join(parts)}."

@@ -4,8 +4,9 @@ import pytest
 from scipy import signal, stats
 
 import causal_jax as cj
-from causal_jax.analysis import lags, pairs
+from causal_jax.analysis import lags, leaders, pairs
 from causal_jax.analysis.messages import Messages
+from causal_jax.analysis.network import _list_pairs
 from causal_jax.learn.corpus import open_corpus
 from causal_jax.learn.folds import split_folds
 
@@ -32,6 +33,17 @@ def test_p_values_are_uniform_without_a_link_and_intervals_cover_the_truth():
     found = [pairs.estimate(x, x.ids, np.arange(len(x.ids)) // 32) for x in draws]
     assert stats.kstest(np.ravel([x.p_value[1:] for x in found]), "uniform").pvalue > 0.01
     assert 0.91 < np.mean([abs(x.influence[0] - truth) < x.margin[0] for x in found]) < 0.99
+
+
+def test_a_sender_that_does_the_opposite_is_not_ruled_out_and_cancels_nothing():
+    rng, names = np.random.default_rng(0), np.array([*"abc"])
+    messages = receive(rng, np.array([5.0, -5.0]))
+    found = pairs.estimate(messages, messages.ids, np.arange(1280) // 32)
+    table = _list_pairs(found, names, lambda links: np.nan, 1).set_index("cause")
+    assert table.q_value["c"] > 0.5 and table.high["c"] > table.low["b"] > 0
+    ranks = leaders.rank_leaders(found, names, names, np.full(3, 1280), rng).set_index("name")
+    assert ranks.received["a"] == pytest.approx(table.influence["b"])
+    assert tuple(ranks.loc["c", ["lead", "low", "high"]]) == (0, -1, 1)
 
 
 def test_one_event_proves_nothing():
@@ -77,6 +89,7 @@ def test_series_get_their_links_lags_leader_and_rule():
     expected = 0.6 * (2 / np.pi) ** 0.5 / np.hypot(1, 0.6)  # The mean size over b's deviation.
     assert graph["a"]["b"]["influence"] == pytest.approx(expected, abs=0.04)
     assert [*network.leaders.name.iloc[[0, -1]]] == ["a", "c"]
+    assert network.leaders.low.iloc[0] < 0.95  # A weak cause of a could have been missed.
     rule = network.rule.query("cause == 'a' and effect == 'b'")
     assert np.polyfit(rule.value, rule.change, 1)[0] == pytest.approx(0.6, abs=0.06)
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import causal_jax as cj
-from causal_jax.analysis.company import Estimate, HeldOut
+from causal_jax.analysis.company import Estimate, HeldOut, Scores
 from causal_jax.analysis.verdict import SIGMAS, Evidence, _decide, pool
 from causal_jax.learn.table import Table
 from experiments import tracks
@@ -31,7 +31,7 @@ def test_the_error_of_a_gain_is_calibrated_for_scores_that_persist_and_have_heav
 
     def sigmas(lead):
         held_out = HeldOut(None, None, table)
-        vars(held_out)["_real"] = score() + lead
+        vars(held_out)["real"] = Scores(score() + lead, None)
         return held_out.gain([score() for _ in range(6)]).sigmas
 
     assert np.mean([sigmas(0) > SIGMAS for _ in range(1000)]) < 0.01
