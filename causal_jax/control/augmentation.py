@@ -49,7 +49,7 @@ def transitions(world: Dynamics, data: Trajectories) -> Transitions:
     return Transitions(state, action, states[:, -1], reward, ended)
 
 
-@functools.partial(jax.jit, static_argnums=0, static_argnames="shuffle")
+@functools.partial(jax.jit, static_argnames="shuffle")
 def augment(
     world: Dynamics, key: jax.Array, batch: Transitions, *, shuffle: bool = False
 ) -> tuple[Transitions, jax.Array]:
@@ -97,7 +97,7 @@ def augment(
     donor, order = jax.random.permutation(pair_key, size), jnp.tile(jnp.arange(count), (size, 1))
     if shuffle:
         mixed = jnp.lexsort([jax.random.uniform(order_key, (size, count)), frames.kinds])
-        order = order.at[:, np.argsort(world.kinds, kind="stable")].set(mixed)
+        order = order.at[:, jnp.argsort(world.kinds)].set(mixed)
     nodes = jnp.pad(order, ((0, 0), (0, 1)), constant_values=count)
     links |= links[donor[:, None, None], nodes[..., None], nodes[:, None]]
     if world.position:

@@ -1,7 +1,6 @@
 """What a recorded episode would have been: infer its noise, intervene, replay."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -83,7 +82,7 @@ def counterfactual(
     return WhatIf(fact, other, *edges, np.asarray(result.valid))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def replay(
     world: Dynamics,
     recording: Recording,

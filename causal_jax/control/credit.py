@@ -1,6 +1,5 @@
 """Credit: which interactions led to an outcome, and what each action was worth."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -110,7 +109,7 @@ def action_effects(
     return effects
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _reward_slopes(world: Dynamics, recording: recordings.Recording, step: int) -> jax.Array:
     frames, action, _, _ = recording.at(step)
 

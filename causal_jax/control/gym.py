@@ -1,7 +1,5 @@
 """A learned model as a Gymnasium environment. Needs the `gym` extra."""
 
-import functools
-
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -94,7 +92,7 @@ class ModelEnv(gymnasium.Env):
         return state.astype(np.float32).reshape(self.observation_space.shape or ())
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _advance(world: Learned, frames: Frames, action: jax.Array) -> tuple[Frames, Step]:
     step = world.advance(jax.random.key(0), frames, action)
     step = step._replace(reward=world.score(frames, action, step.state, step.reward))

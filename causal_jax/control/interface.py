@@ -1,7 +1,7 @@
 """What learned models and true environments have in common."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
@@ -44,7 +44,7 @@ class Step(NamedTuple):
 
 
 class Dynamics(abc.ABC):
-    """A world of N objects as pure functions. Build it once: compiled code is kept for each one.
+    """A world of N objects as pure functions. Build it once: compiled code is kept for it.
 
     Attributes:
       feature_names: `[D]`, or None.
@@ -76,6 +76,18 @@ class Dynamics(abc.ABC):
     is_series: bool = False
     objects_differ: bool = False
     action_choices: tuple[int, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node_class(cls)
+
+    def tree_flatten(self) -> tuple[tuple, Hashable]:
+        """To `jit`, all of a world is a constant, unless its class says otherwise."""
+        return (), self
+
+    @classmethod
+    def tree_unflatten(cls, constant: Hashable, arrays: tuple) -> "Dynamics":
+        assert isinstance(constant, Dynamics)
+        return constant
 
     @abc.abstractmethod
     def advance(

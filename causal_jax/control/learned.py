@@ -1,5 +1,9 @@
 """A learned model as a world."""
 
+import functools
+from collections.abc import Hashable
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +22,7 @@ _ANYWAY = "; to go on anyway, allow extrapolation (--extrapolate)"
 _MISSABLE = 0.1  # An influence, in deviations of the change.
 _REWARD_ERROR, _TERMINATION_F1 = 0.05, 0.8  # On held-out data.
 _LEAST_SURPRISE, _TIMES_USUAL = 0.3, 4  # The former is in the same units.
+_ARRAYS = "model", "origin", "dt", "kinds", "action_range", "_columns", "_walls", "_links"
 
 
 class Learned(Dynamics):
@@ -46,9 +51,9 @@ class Learned(Dynamics):
         )
         require_few(data.num_objects)
         schema = model.schema
-        self.model, self.reward, self.extrapolate = model, reward, extrapolate
-        # In single precision, as it was trained, also under `jax_enable_x64`.
-        self._step = jax.tree.map(_single, model).step
+        self.model, self.extrapolate = model, extrapolate
+        # A function may read globals that have changed, so no other world shares its compiled code.
+        self.reward = None if reward is None else functools.partial(reward)
         require(
             extrapolate or model.report.get("verdict") != "poor_fit",
             f"the model's verdict is poor_fit, which rules out forecasts{_ANYWAY}",
@@ -81,6 +86,24 @@ class Learned(Dynamics):
             low, high = model.support.limits[:, -schema.actions :]
             self.action_range = np.stack([np.full(data.actions.shape[2:], x) for x in (low, high)])
             self.action_choices = data.action_choices if any(data.action_choices) else ()
+        self._groups = tuple(model.report.get("series", {}).get("groups", [0]))
+        self._doubts = tuple(tuple(self._doubt(r, t) for t in (False, True)) for r in (False, True))
+        # The model is in single precision, as it was trained, also under `jax_enable_x64`.
+        others = (getattr(self, name) for name in _ARRAYS[1:])
+        self._arrays = jax.device_put((jax.tree.map(_single, model), *others))
+
+    def tree_flatten(self) -> tuple[tuple, Hashable]:
+        """Its arrays are arguments to `jit`, so models of one shape share their compiled code."""
+        return self._arrays, tuple(
+            x for x in vars(self).items() if x[0] not in (*_ARRAYS, "_arrays")
+        )
+
+    @classmethod
+    def tree_unflatten(cls, constant: Hashable, arrays: tuple) -> Self:
+        assert isinstance(constant, tuple)
+        world = object.__new__(cls)
+        vars(world).update(constant, _arrays=arrays, **dict(zip(_ARRAYS, arrays, strict=True)))
+        return world
 
     def advance(
         self,
@@ -90,9 +113,9 @@ class Learned(Dynamics):
         blocked: Array | None = None,
         noise: Noise | None = None,
     ) -> Step:
-        step = self._step(self._window(frames, action), blocked=blocked, noise=noise)
+        step = self._arrays[0].step(self._window(frames, action), blocked=blocked, noise=noise)
         return Step(
-            state=frames.states[:, -1] + step.change[..., np.argsort(self._columns)],
+            state=frames.states[:, -1] + step.change[..., self._columns.argsort()],
             edges=self._dense(step.senders, step.edge_probs),
             action_edges=step.action_probs,
             reward=step.reward,
@@ -110,7 +133,7 @@ class Learned(Dynamics):
         seen: jax.Array,
     ) -> tuple[Step, Noise]:
         outcome = Outcome(after[:, None][..., self._columns], seen[:, None])
-        step = self._step(self._window(frames, action), outcome=outcome)
+        step = self._arrays[0].step(self._window(frames, action), outcome=outcome)
         assert step.posterior is not None
         explained = Step(
             state=after,
@@ -156,6 +179,9 @@ class Learned(Dynamics):
             mismatch.check_ranges(self.model, data, frames, self._walls, tolerated)
 
     def doubt_independence(self, rewards: bool = True, terminations: bool = True) -> str | None:
+        return self._doubts[rewards][terminations]
+
+    def _doubt(self, rewards: bool, terminations: bool) -> str | None:
         report = self.model.report
         verdict, groups = report.get("verdict"), report.get("series", {}).get("groups")
         if groups and len(set(groups[:-1])) == 1:
@@ -185,7 +211,7 @@ class Learned(Dynamics):
 
     def find_ties(self, noise: Noise) -> np.ndarray | jax.Array | bool:
         if self.is_series:
-            groups = np.array(self.model.report.get("series", {}).get("groups", 0), ndmin=1)
+            groups = np.array(self._groups)
             return np.asarray(groups[:, None] == groups)
         # A surprise with no cause may come from an edge that was missed.
         count = noise.causes.shape[-1]

@@ -61,7 +61,7 @@ def learn_world(
     return Learned(discover(data, key, config), data, reward)
 
 
-@functools.partial(jax.jit, static_argnums=0, static_argnames="shuffle")
+@functools.partial(jax.jit, static_argnames="shuffle")
 def mix(
     world: Dynamics, key: jax.Array, batch: Transitions, share: float = 0.8, shuffle: bool = False
 ) -> Transitions:

@@ -16,6 +16,11 @@ from causal_jax.data.settings import check_settings, setting
 _KEPT_CHOICES = 0.6  # The share of the best plan's discrete choices that a later round keeps.
 
 
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["world"],
+    meta_fields=["moves", "hold", "samples", "rounds"],
+)
 @dataclasses.dataclass(frozen=True)
 class Planner:
     """Looks `moves * hold` steps ahead. Take its first move for `hold` steps, then plan again.
@@ -38,7 +43,7 @@ class Planner:
         """The best plan `[moves, ...]` from `state [N, D]`, sought near the rest of `last`."""
         return self.search(key, state, last)[0]
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @jax.jit
     def search(self, key: jax.Array, state: Any, last: Any = None) -> tuple[jax.Array, jax.Array]:
         """The same, and whether the plan's rollout stays within a learned model's training."""
         assert self.world.action_range is not None
@@ -48,7 +53,7 @@ class Planner:
             if self.world.action_choices
             else np.zeros(1, int)
         )
-        best = jnp.broadcast_to(np.where(choices, low, (low + high) / 2), (self.moves, *low.shape))
+        best = jnp.broadcast_to(jnp.where(choices, low, (low + high) / 2), (self.moves, *low.shape))
         if last is not None:
             self.world.check_actions(last, self.moves, "the last plan")
             best = best.at[:-1].set(last[1:])

@@ -1,6 +1,5 @@
 """A recorded episode, as a world explains it."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -86,7 +85,7 @@ def step_key(time: Any) -> jax.Array:
     return jax.random.fold_in(jax.random.key(0), time)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def explain(world: Dynamics, recording: Recording) -> tuple[Step, Any]:
     """Every step's edges, reward and noise, with axes `[T, 1, ...]`."""
 

@@ -1,6 +1,5 @@
 """Rollouts under interventions."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -46,7 +45,7 @@ def rollout(
     return jax.tree.map(lambda x: x[0], batch)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def run(world: Dynamics, key: jax.Array, frames: Frames, actions: Any, edits: Any) -> Rollout:
     """A batch of rollouts, with B in front of every shape. With actions, `edits` may be None."""
 

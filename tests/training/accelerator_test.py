@@ -79,3 +79,17 @@ def test_a_second_run_with_a_model_of_the_same_shape_compiles_nothing(fresh_gas,
     with jax.log_compiles():
         cj.discover(other, jax.random.key(1), config, parts=parts)
     assert not [x[:80] for x in caplog.messages if x.startswith("Compiling")]
+
+
+def test_a_second_world_of_the_same_shape_compiles_nothing_and_is_its_own(
+    pusher_model, pusher, caplog
+):
+    params = jax.tree.map(lambda x: 0.9 * x, pusher_model.causes.params)
+    other = pusher_model.replace(causes=pusher_model.causes.replace(params=params))
+    first, second = (control.Learned(x, pusher) for x in (pusher_model, other))
+    start, actions = pusher.states[0, 0], pusher.actions[0, :1]
+    before = control.rollout(first, KEY, start, actions=actions)
+    with jax.log_compiles():
+        after = control.rollout(second, KEY, start, actions=actions)
+    assert not [x[:80] for x in caplog.messages if x.startswith("Compiling")]
+    assert not np.array_equal(before.states, after.states)
