@@ -39,7 +39,8 @@ def run(values: flags.FlagValues) -> None:
 
 
 def _summary(report: dict[str, Any]) -> list[str]:
-    return [f"Reward on held-out graphs: {report['reward']:.3f}"] + [
+    reward = f"{report['reward']:.3f} ± {report['reward_standard_error']:.3f}"
+    return [f"Reward on held-out graphs: {reward}"] + [
         f"  {name:22}{report[name]:.3f}  (agent {lead['mean']:+.3f} ± {lead['standard_error']:.3f})"
         for name, lead in report["reward_minus"].items()
         if lead

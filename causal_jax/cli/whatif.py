@@ -14,7 +14,7 @@ from absl import flags
 from causal_jax import control, plots
 from causal_jax.cli import options
 from causal_jax.cli.reading import announce
-from causal_jax.data import files, outputs
+from causal_jax.data import dates, files, outputs
 from causal_jax.data.columns import Columns
 from causal_jax.data.errors import InputError, require
 from causal_jax.data.layout import fold
@@ -149,11 +149,7 @@ def _read_step(text: str) -> tuple[float, Callable[[float], str]]:
         moment = datetime.datetime.fromisoformat(text)
     except ValueError:
         raise InputError(f"--step is a number or a date like 2019-04-10, not {text!r}") from None
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp(), _spell_date
-
-
-def _spell_date(seconds: float) -> str:
-    return str(np.datetime_as_string(np.datetime64(round(1000 * seconds), "ms"), "auto"))
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp(), dates.spell
 
 
 def _find_step(

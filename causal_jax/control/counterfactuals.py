@@ -13,7 +13,7 @@ from causal_jax.control.interface import Dynamics, Frames, Step
 from causal_jax.control.recordings import Recording
 from causal_jax.control.rollouts import Rollout, close
 from causal_jax.data.errors import require
-from causal_jax.data.trajectories import Trajectories
+from causal_jax.data.trajectories import Source, Trajectories
 from causal_jax.training.layers import Array
 
 
@@ -79,6 +79,7 @@ def counterfactual(
         rewards=None if result.rewards is None else fact.rewards + result.rewards,
     )
     edges = np.argwhere(step.edges[:, 0] >= 0.5), np.argwhere(result.graphs)
+    fact = fact.read_from(Source(in_seconds=data.source.in_seconds))  # For dates in pictures.
     return WhatIf(fact, other, *edges, np.asarray(result.valid))
 
 

@@ -174,3 +174,8 @@ def _clock(text: str) -> float:
     return sum(
         float(part) * 60**i for i, part in enumerate(text.replace(",", ".").split(":")[::-1])
     )
+
+
+def spell(seconds: float) -> str:
+    """A date and no more of its time than it needs, from seconds since 1970 in UTC."""
+    return str(np.datetime_as_string(np.datetime64(round(1000 * seconds), "ms"), "auto"))

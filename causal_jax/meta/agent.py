@@ -18,7 +18,7 @@ from causal_jax.meta.episodes import Player
 from causal_jax.meta.models import NOISE, RandomModels, Sampler, require_both_splits
 from causal_jax.meta.networks import Lstm, Memory, Network, PairNetwork
 from causal_jax.meta.objectives import Batch, Loss, draw_chunk
-from causal_jax.meta.quiz import INTERVENING, PROBE, Observation, Quiz
+from causal_jax.meta.quiz import CUE, INTERVENING, PROBE, Observation, Quiz
 from causal_jax.meta.tasks import Scales
 from causal_jax.training.checkpoints import Checkpoints, open_store
 from causal_jax.training.devices import host_rng, round_batch
@@ -69,7 +69,7 @@ class Agent:
         """The quiz that it takes, on `models` or the paper's."""
         models, kind = models or RandomModels(num_nodes=self.num_visible + 1), self.config.kind
         steps = self.config.info_steps or kind.info_steps or self.num_visible
-        quiz = Quiz(kind.mode, steps, models, self.config.probe)
+        quiz = Quiz(kind.mode, steps, models, self.config.probe, self.config.cue)
         require(
             quiz.num_visible == self.num_visible,
             f"the agent knows {self.num_visible} visible nodes, not {quiz.num_visible}",
@@ -112,8 +112,9 @@ def train(
         require_both_splits(models)
     if checkpoints is not None:
         code = "" if type(models) is RandomModels else fingerprint(models)
-        probe = "" if config.probe == PROBE else f", probe={config.probe}"  # 0.2.0 had only one.
-        store = open_store(checkpoints, key, config, _digest(models) + probe, models=code)
+        values = config.probe, config.cue  # A checkpoint of 0.2.0 does not name them.
+        data = _digest(models) + repr(values) * (values != (PROBE, CUE))
+        store = open_store(checkpoints, key, config, data, models=code)
     batch, rng = round_batch(config.batch_size), host_rng(key)
     draw = functools.partial(draw_chunk, quiz, batch, config.kind.active)
     is_old = store is not None and store.made_by == "0.2.0"

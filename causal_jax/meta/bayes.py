@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from causal_jax.meta.models import RandomModels
-from causal_jax.meta.quiz import CUE, INTERVENING, Quiz
+from causal_jax.meta.quiz import INTERVENING, Quiz
 
 _MOST_NODES = 5  # Six have some 600 million labelled graphs.
 _MOST_DEVIATIONS = 1000  # Of the noise, in a probe. Beyond that, float32 loses the posterior.
@@ -29,6 +29,7 @@ class _Graphs(NamedTuple):
     log_prior: np.ndarray  # [H, G]
     log_probe: np.ndarray  # [V, H, G], the density of each node at the probe's value
     noise: np.ndarray  # Its standard deviation.
+    cue: np.ndarray  # The value that the cued node is forced to.
 
 
 def can_list(quiz: Quiz) -> bool:
@@ -43,7 +44,7 @@ def can_list(quiz: Quiz) -> bool:
 
 
 @functools.cache
-def _list_graphs(size: int, noise: float, probe: float) -> _Graphs:
+def _list_graphs(size: int, noise: float, probe: float, cue: float) -> _Graphs:
     upper = np.zeros((3 ** (size * (size - 1) // 2), size, size), np.int8)
     upper[:, *np.triu_indices(size, 1)] = list(
         itertools.product((-1, 0, 1), repeat=size * (size - 1) // 2)
@@ -65,6 +66,7 @@ def _list_graphs(size: int, noise: float, probe: float) -> _Graphs:
         log_prior=np.log(orderings * (1 + hidden.any(1, keepdims=True))),
         log_probe=np.moveaxis(-0.5 * (probe**2 / variance + np.log(variance)), 0, -1),
         noise=np.array(noise),
+        cue=np.array(cue),
     )
     return _Graphs(*(np.asarray(array, np.float32, order="C") for array in graphs))
 
@@ -79,7 +81,9 @@ def expectations(quiz: Quiz, values: jax.Array, probes: jax.Array, cue: jax.Arra
       cue: `[E]`, the forced node.
     """
     assert isinstance(quiz.models, RandomModels)
-    graphs = _list_graphs(quiz.num_visible, quiz.models.noise_scale, quiz.probe_value)
+    graphs = _list_graphs(
+        quiz.num_visible, quiz.models.noise_scale, quiz.probe_value, quiz.cue_value
+    )
     return _expectations(quiz.mode, graphs, values, probes, cue)
 
 
@@ -119,5 +123,5 @@ def _expect(
         share = (graphs.hidden @ probed[-1])[:, None] * pull[:, -1]
         unseen = ((share.T @ posterior) * residuals[-1]).sum(0)
         noise = graphs.noise * (weight * residuals[-1] + probed[-1][:, None] * unseen)
-    inputs = jnp.where((jnp.arange(size) == cue)[:, None], CUE * weight, noise)
+    inputs = jnp.where((jnp.arange(size) == cue)[:, None], graphs.cue * weight, noise)
     return (jnp.asarray(graphs.effects)[cue] * inputs).sum((1, 2)) / weight.sum()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from causal_jax.data.errors import require
 from causal_jax.data.settings import check_settings, setting
-from causal_jax.meta.quiz import PROBE
+from causal_jax.meta.quiz import CUE, PROBE
 
 
 class Kind(NamedTuple):
@@ -42,9 +42,14 @@ class AgentConfig:
 
     agent: str = setting("active_interventional", f"One of {', '.join(AGENTS)}.")
     architecture: str = setting("pairs", "pairs, or the paper's lstm.")
-    info_steps: int | None = setting(None, "Samples before the answer.", least=1, most=100)
+    info_steps: int | None = setting(
+        None, "Samples before the answer: mostly 4.", least=1, most=100
+    )
     probe: float = setting(PROBE, "The value that a probe gives its node.", least=-1e4, most=1e4)
-    episodes: int | None = setting(None, "Training episodes.", least=1, most=10**10)
+    cue: float = setting(CUE, "The value that the cued node is forced to.", least=-1e4, most=1e4)
+    episodes: int | None = setting(
+        None, "Training episodes: 100,000 to 3,000,000, by agent.", least=1, most=10**10
+    )
     batch_size: int = setting(128, "Episodes in an update.", least=2, most=2**16)
     learning_rate: float = setting(4e-3, "The peak rate.", above=0)
     width: int | None = setting(None, "Hidden units: 32 a pair, or 192.", least=8, most=1024)

@@ -112,15 +112,21 @@ def _play(player: Player, quiz: Quiz, params: Params, key: jax.Array, split: Spl
         "memories": memories[:, : insight.MOST_UNITS],
         "outcome": tasks.outcome,
     }
-    judge = jax.vmap(_judge, -1)
+    judge = jax.vmap(functools.partial(_judge, quiz.cue_value), -1)
     return {
         **{name: jnp.moveaxis(value, -1, 0) for name, value in seen.items()},
         **judge(keys[:_BATCH], state, tasks.outcome, played.scores.argmax(0)),
     }
 
 
-def _judge(key: jax.Array, state: QuizState, outcome: jax.Array, answer: jax.Array) -> dict:
-    expected, graph, cued = oracles.cause_effect(key, state), state.model.graph, state.cue + 1
+def _judge(
+    value: float, key: jax.Array, state: QuizState, outcome: jax.Array, answer: jax.Array
+) -> dict:
+    expected, graph, cued = (
+        oracles.cause_effect(key, state, value),
+        state.model.graph,
+        state.cue + 1,
+    )
     found = {
         "reward": outcome[answer],
         "cause_effect_oracle": oracles.earns(expected, outcome),
@@ -133,7 +139,7 @@ def _judge(key: jax.Array, state: QuizState, outcome: jax.Array, answer: jax.Arr
         "edges": signed_edges(state.model)[1:, 1:],
     }
     if isinstance(state.model, scm.LinearGaussian):
-        found["associative_oracle"] = oracles.earns(oracles.associative(state), outcome)
+        found["associative_oracle"] = oracles.earns(oracles.associative(state, value), outcome)
     return found
 
 

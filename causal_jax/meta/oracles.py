@@ -10,18 +10,18 @@ _SAMPLES = 256  # For models with no closed form.
 _TIE = 1e-4
 
 
-def cause_effect(key: jax.Array, state: QuizState) -> jax.Array:
-    """The means when the cued node is forced."""
-    model = state.model.do(state.cue + 1, CUE)
+def cause_effect(key: jax.Array, state: QuizState, value: float = CUE) -> jax.Array:
+    """The means when the cued node is forced to `value`."""
+    model = state.model.do(state.cue + 1, value)
     if isinstance(model, scm.LinearGaussian):
         return model.mean[1:]
     return model.sample(key, _SAMPLES).mean(0)[1:]
 
 
-def associative(state: QuizState) -> jax.Array:
-    """The means when the cued node is merely seen at -5. Linear Gaussian models only."""
+def associative(state: QuizState, value: float = CUE) -> jax.Array:
+    """The means when the cued node is merely seen at `value`. Linear Gaussian models only."""
     assert isinstance(state.model, scm.LinearGaussian)
-    return state.model.given(state.cue + 1, CUE).mean[1:]
+    return state.model.given(state.cue + 1, value).mean[1:]
 
 
 def best(expected: jax.Array) -> jax.Array:

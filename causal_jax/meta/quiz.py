@@ -1,7 +1,7 @@
 """The causal quiz of Dasgupta et al., as a pure environment.
 
 An agent gathers samples of an unknown causal model with V visible nodes. Then one visible node is
-forced to -5, and the agent earns the value of the node that it names.
+forced to a value, and the agent earns that of the node that it names.
 """
 
 import dataclasses
@@ -75,21 +75,25 @@ class Quiz:
       info_steps: the number of samples.
       models: draws a causal model from a key, with node 0 as its hidden root.
       probe_value: that value.
+      cue_value: the one to which the cued node is forced.
     """
 
     mode: str = "interventional"
     info_steps: int = 4
     models: Sampler = dataclasses.field(default_factory=RandomModels)
     probe_value: float = PROBE
+    cue_value: float = CUE
 
     def __post_init__(self) -> None:
         require(self.mode in MODES, f"unknown mode {self.mode!r}; choose from {', '.join(MODES)}")
         require(self.info_steps >= 1, "there must be at least one information step")
-        require(math.isfinite(self.probe_value), "probe_value must be finite")
+        require(
+            math.isfinite(self.probe_value + self.cue_value), "the probe and the cue must be finite"
+        )
         require(isinstance(self.example, scm.SCM), "models must return an SCM")
         require(
             self.mode != "conditional" or self.is_linear_gaussian,
-            "conditional samples are exact only in linear Gaussian models",
+            "conditional samples are exact only in linear Gaussian models; see mechanism and noise",
         )
 
     @functools.cached_property
@@ -149,7 +153,7 @@ class Quiz:
     def outcome(self, key: jax.Array, state: QuizState) -> jax.Array:
         """`[V]`, what each answer earns."""
         noise = state.noise if self.mode == "counterfactual" else state.model.sample_noise(key)
-        return state.model.counterfactual(noise, state.cue + 1, CUE)[1:]
+        return state.model.counterfactual(noise, state.cue + 1, self.cue_value)[1:]
 
     def _tell(
         self, state: QuizState, values: jax.Array, action: jax.Array | int, reward: jax.Array

@@ -58,10 +58,11 @@ def write_report(
         require(stretches, "the data lacks the model's held-out episodes; give what discover had")
         roles = (model.config.position, model.config.velocity) if model.config else ()
         explanation, links, leaders, *details = summary.summarise(report, network)
+        signed = [x for x in details if x.startswith(f"{summary.SIGNED}:")]
         content = {
             "verdict": report["verdict"],
-            "summary": [explanation, links, leaders],
-            "details": details,
+            "summary": [explanation, links, *signed, leaders],
+            "details": [x for x in details if x not in signed],
             "reading": account_lines(reading or account(files, *roles)),
             "isSeries": "series" in report,
             "mirrored": y_down,

@@ -12,7 +12,7 @@ from causal_jax.data.trajectories import Trajectories
 from causal_jax.model import predictions
 from causal_jax.model.model import Model
 from causal_jax.model.space import wrap
-from causal_jax.plots.stage import find_half_gap, to_plane
+from causal_jax.plots.stage import find_half_gap, name_steps, to_plane
 
 # What one page holds: object-steps, candidate pairs for one step, stretches and packed bytes.
 _MOST_ROWS, _MOST_PAIRS, _MOST_STRETCHES, _MOST_BYTES = 400_000, 4_000_000, 1000, 5_000_000
@@ -149,9 +149,9 @@ def pack_stretch(
     shown = types[episode, place[firsts]]
     labels = [data.type_names[i] if data.type_names else f"type {i}" for i in shown]
     kinds, kind = np.unique(labels, return_inverse=True)
-    numbers = data.numbers(episode)[steps]
+    numbers = name_steps(data, episode, steps)
     content: dict[str, object] = {
-        "numbers": numbers.tolist(),
+        "numbers": numbers,
         "names": [data.object_names[i] if data.object_names else str(i) for i in known],
         "types": kind.tolist(),
         "typeNames": kinds.tolist(),

@@ -6,10 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import spatial
 
+from causal_jax.data import dates
+from causal_jax.data.account import printable
 from causal_jax.data.trajectories import Trajectories
 from causal_jax.plots.figure import TYPE_COLOURS
 
 SIDE, MARGIN = 320, 10  # Pixels.
+_LONGEST_CLOCK = 1e7  # Seconds. Times of day stay below it, even over many days.
+_MOST_LABELS, _LETTERS = 16, 9
 
 
 class Stage(NamedTuple):
@@ -19,6 +23,7 @@ class Stage(NamedTuple):
     present: np.ndarray  # [S, N]
     colours: np.ndarray  # [S, N]
     radius: float
+    labels: np.ndarray  # [S, N]. Series get their name and value.
 
 
 def place(
@@ -33,7 +38,15 @@ def place(
     types = np.zeros(1, int) if data.types is None else data.types
     types = np.broadcast_to(types, (data.num_episodes, data.num_objects))[episode]
     colours = np.broadcast_to(np.take(TYPE_COLOURS, types, mode="wrap"), present.shape[1:])
-    return [Stage(*version, colours, radius) for version in zip(points, present, strict=True)]
+    each = zip(points, present, versions, strict=True)
+    return [Stage(at, here, colours, radius, _label(x, episode, steps)) for at, here, x in each]
+
+
+def name_steps(data: Trajectories, episode: int, steps: range) -> list[str]:
+    """As the file had them: numbers or dates."""
+    numbers = data.numbers(episode)
+    dated = data.source.in_seconds and np.nanmax(abs(numbers)) > _LONGEST_CLOCK
+    return [dates.spell(x) if dated and np.isfinite(x) else f"{x:.15g}" for x in numbers[steps]]
 
 
 def to_plane(position: np.ndarray) -> np.ndarray:
@@ -51,6 +64,13 @@ def find_half_gap(points: np.ndarray, present: np.ndarray) -> float | None:
     crowds = (frame[here] for frame, here in zip(points, present, strict=True) if here.sum() > 1)
     gaps = [spatial.KDTree(crowd).query(crowd, [2])[0] for crowd in crowds]
     return float(np.quantile(np.concatenate(gaps), 0.02) / 2) if gaps else None
+
+
+def _label(data: Trajectories, episode: int, steps: range) -> np.ndarray:
+    if not data.is_series or data.num_objects > _MOST_LABELS:
+        return np.broadcast_to("", (len(steps), data.num_objects))
+    names = [f"{printable(name)[:_LETTERS]}\n" for name in data.names(episode)[0]]
+    return np.strings.add(names, np.strings.mod("%.4g", data.states[episode, steps, :, 0]))
 
 
 def _to_pixels(position: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 from causal_jax.analysis.network import LINKED, Network
 from causal_jax.data.account import printable
 
+SIGNED = "Links"  # The title of the line that lists those of series.
 _LISTED, _LEADERS = 12, 3
 _SIGNS = {1: "raises", -1: "lowers", 0: "moves"}
 _LINKS = {"switches": "they come and go", "slack": "they are often slack"}
@@ -95,7 +96,7 @@ def _describe_series(series: dict[str, Any]) -> list[str]:
         return f"{link['cause']} {_SIGNS[link['sign']]} {link['effect']} at lag {link['lag']}{when}"
 
     found = {
-        "Links": [describe(link) for link in series["links"]],
+        SIGNED: [describe(link) for link in series["links"]],
         "Error as a share of each change's variance, largest first": [
             f"{name} {error:.2g}"
             for name, error in sorted(series["errors"].items(), key=lambda x: -x[1])

@@ -103,7 +103,7 @@ def test_what_a_probe_does_in_each_mode():
 )
 def test_the_bayes_answer_matches_a_plain_sum_over_all_graphs(mode, value, scale):
     weights = np.concatenate(list(shuffled(all_weights(4)))).astype(float)
-    quiz = meta.Quiz(mode, 2, meta.RandomModels(num_nodes=4, noise_scale=scale), value)
+    quiz = meta.Quiz(mode, 2, meta.RandomModels(num_nodes=4, noise_scale=scale), value, -value)
 
     def mixing(node):
         """With `node` forced: the values that each noise gives, and those that its value gives."""
@@ -133,7 +133,7 @@ def test_the_bayes_answer_matches_a_plain_sum_over_all_graphs(mode, value, scale
             noise = loadings[:, free].swapaxes(1, 2) @ solved * (mode == "counterfactual")
         loadings, pushed = mixing(int(state.cue) + 1)
         posterior = np.exp(log_posterior - log_posterior.max())
-        expected = np.average(-5 * pushed + (loadings @ noise)[..., 0], 0, posterior)[1:]
+        expected = np.average(-value * pushed + (loadings @ noise)[..., 0], 0, posterior)[1:]
         found = bayes.expectations(quiz, jnp.array([values]), jnp.array([probes]), state.cue[None])
         np.testing.assert_allclose(found[0], expected, atol=5e-3)
 

@@ -9,7 +9,7 @@ from matplotlib.patches import FancyArrowPatch
 from PIL import Image
 
 import causal_jax as cj
-from causal_jax.plots import rule, summary
+from causal_jax.plots import rule, stage, summary
 
 
 def texts(figure):
@@ -92,3 +92,16 @@ def test_nobody_leads_without_a_link(chain):
     assert summary.describe_leaders(network) == "Who leads: a (lead 0.80, from 0.70 to 0.90)."
     unlinked = dataclasses.replace(network, pairs=network.pairs.assign(q_value=0.5))
     assert summary.describe_leaders(unlinked) == "None clearly leads."
+
+
+def test_series_are_drawn_with_their_names_values_and_dates(tmp_path):
+    days = pd.date_range("2025-05-01", periods=30)
+    data = cj.load(
+        pd.DataFrame({"date": days, "rain": np.arange(30) % 7, "river": np.sin(range(30))})
+    )
+    assert stage.name_steps(data, 0, range(9, 11)) == ["2025-05-10", "2025-05-11"]
+    assert stage.place([data], (), 0, range(9, 11))[0].labels[0].tolist() == [
+        "rain\n2",
+        "river\n0.4121",
+    ]
+    cj.plots.animate(tmp_path / "a.gif", data, {"found": np.array([[0, 3, 0, 1]])}, position=())
