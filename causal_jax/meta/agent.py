@@ -16,9 +16,9 @@ from causal_jax.meta import first_format
 from causal_jax.meta.config import AgentConfig
 from causal_jax.meta.episodes import Player
 from causal_jax.meta.models import NOISE, RandomModels, Sampler, require_both_splits
-from causal_jax.meta.networks import Lstm, Memory, Network, PairNetwork
+from causal_jax.meta.networks import Lstm, Memory, PairNetwork
 from causal_jax.meta.objectives import Batch, Loss, draw_chunk
-from causal_jax.meta.quiz import CUE, INTERVENING, PROBE, Observation, Quiz
+from causal_jax.meta.quiz import CUE, PROBE, Observation, Quiz
 from causal_jax.meta.tasks import Scales
 from causal_jax.training.checkpoints import Checkpoints, open_store
 from causal_jax.training.devices import host_rng, round_batch
@@ -31,7 +31,7 @@ from causal_jax.training.optimizers import ADAM, MUON, trapezoid
 FORMAT_VERSION = 2
 FILE_NAME = "agent.npz"
 
-_WIDTHS = {"pairs": 32, "lstm": 192}
+_ARCHITECTURES = {"pairs": (PairNetwork, 32), "lstm": (Lstm, 192)}  # With their default widths.
 _WORTH_MUON = 150_000  # Episodes. Fewer take less time than its compilation.
 
 
@@ -55,14 +55,9 @@ class Agent:
 
     @property
     def player(self) -> Player:
-        config, is_lstm = self.config, self.config.architecture == "lstm"
-        network: type[Network] = Lstm if is_lstm else PairNetwork
-        if self.scales is None and is_lstm:
-            network = first_format.FirstLstm
-        elif self.scales is None and config.kind.mode in INTERVENING:
-            network = first_format.FirstInterveningPairs
-        width, scales = config.width or _WIDTHS[config.architecture], self.scales
-        built = network(self.num_visible, width, scales or first_format.SCALES)
+        config, (network, width) = self.config, _ARCHITECTURES[self.config.architecture]
+        sizes = self.num_visible, config.width or width
+        built = network(*sizes, self.scales) if self.scales else first_format.build(config, *sizes)
         return Player(built, config.kind.active)
 
     def quiz(self, models: Sampler | None = None) -> Quiz:

@@ -8,12 +8,15 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from causal_jax.meta.quiz import Observation
 from causal_jax.meta.tasks import Scales
 from causal_jax.training.layers import Dense, join
 
 Memory = tuple[jax.Array, ...]
+
+_FREQUENCIES = np.array([3, 6, 12], np.float32).reshape(-1, 1, 1, 1)  # Radians in a typical value.
 
 
 class Network(nn.Module):
@@ -103,16 +106,37 @@ class PairNetwork(Network):
         x, y = _ends(values)
         return self.magnify(join(x, y, x - y, x + y))
 
+    def describe(self, seen: Observation, fine: jax.Array) -> jax.Array:
+        """The inputs `[F, V, V, B]` of each pair, around some results of `compare`."""
+        (a, b), (x, y) = _ends(seen.action[: self.num_visible]), _ends(seen.values)
+        coarse = 2 * join(x, y, a * y, b * x) / self.scales.coarse
+        return join(
+            a, b, _diagonal(self.num_visible), fine / 2, jnp.minimum(fine**2, 9) / 3, coarse
+        )
+
+    def encode(self, seen: Observation) -> jax.Array:
+        """A sample's evidence `[C, V, V, B]`. Half counts only for pairs from the probed node."""
+        probed, values = seen.action[: self.num_visible], seen.values
+        # A value that is about as large as the probed node's says most by how it differs from that.
+        size = abs((probed * values).sum(0))
+        left = values - jnp.where(2 * abs(values) > size, size * jnp.sign(values), 0)
+        features = self.describe(seen, join(self.compare(values), self.compare(left)))
+        # Waves tell near values apart, as a conditional mean of 2/5 of the probe from one of 1/2.
+        a, phase = _ends(probed)[0], _FREQUENCIES * _ends(values)[1] / self.scales.coarse
+        waves = 1.5 * a * join(jnp.sin(phase), jnp.cos(phase))
+        always, own = jnp.split(nn.silu(self.encoder(join(features, waves))), [self.width // 2])
+        return join(always, a * own)
+
     def remember(self, memory: Memory, seen: Observation) -> Memory:
         total, _, probes = memory
-        probed, fine = seen.action[: self.num_visible], self.compare(seen.values)
-        (a, b), (x, y) = _ends(probed), _ends(seen.values)
-        coarse = join(x, y, a * y, b * x) / self.scales.coarse
-        features = join(
-            a, b, _diagonal(self.num_visible), fine / 2, jnp.minimum(fine**2, 9) / 3, 2 * coarse
-        )
-        evidence = nn.silu(self.encoder(features)) * seen.action.sum(0)
-        return _Evidence(total + evidence, evidence, probes + probed)
+        evidence = self.encode(seen) * seen.action.sum(0)
+        return _Evidence(total + evidence, evidence, probes + seen.action[: self.num_visible])
+
+    def average(self, total: jax.Array, probes: jax.Array) -> jax.Array:
+        """Each half of the evidence over the samples in which it counted, the second both ways."""
+        always, own = jnp.split(total, [self.width // 2])
+        own = 1.5 * own / jnp.maximum(_ends(probes)[0], 1)
+        return join(2 * always / jnp.maximum(probes.sum(0), 1), own, own.swapaxes(1, 2))
 
     def probe(self, memory: Memory) -> jax.Array:
         total, _, probes = memory
@@ -126,7 +150,7 @@ class PairNetwork(Network):
         total, last, probes = memory
         samples = jnp.maximum(probes.sum(0), 1)
         counts = _ends(jnp.log1p(probes) / jnp.log1p(samples / self.num_visible))
-        pairs = join(2 * total / samples, last[: self.width // 2], *counts, *_ends(2 * cue))
+        pairs = join(self.average(total, probes), last[: self.width // 2], *counts, *_ends(2 * cue))
         return self.reasoner(pairs, cue)
 
 
