@@ -26,9 +26,9 @@ def _thousands(*episodes: int) -> dict[str, int]:
 
 AGENTS = {
     "observational": Kind("observational", False, _thousands(200, 500)),
-    "long_observational": Kind("observational", False, _thousands(300, 500), info_steps=19),
+    "long_observational": Kind("observational", False, _thousands(500, 500), info_steps=19),
     "active_conditional": Kind("conditional", True, _thousands(400, 2000)),
-    "random_conditional": Kind("conditional", False, _thousands(1200, 500)),
+    "random_conditional": Kind("conditional", False, _thousands(2500, 500)),
     "active_interventional": Kind("interventional", True, _thousands(100, 300)),
     "random_interventional": Kind("interventional", False, _thousands(300, 500)),
     "active_counterfactual": Kind("counterfactual", True, _thousands(200, 1500)),
@@ -48,7 +48,7 @@ class AgentConfig:
     probe: float = setting(PROBE, "The value that a probe gives its node.", least=-1e4, most=1e4)
     cue: float = setting(CUE, "The value that the cued node is forced to.", least=-1e4, most=1e4)
     episodes: int | None = setting(
-        None, "Training episodes: 100,000 to 2,000,000, by agent.", least=1, most=10**10
+        None, "Training episodes: 100,000 to 2,500,000, by agent.", least=1, most=10**10
     )
     batch_size: int = setting(128, "Episodes in an update.", least=2, most=2**16)
     learning_rate: float = setting(4e-3, "The peak rate.", above=0)
